@@ -1,1 +1,12 @@
-fn main(){}
+//! imgvet says whether a GPU VM image will really do RDMA. Data flows one way: observe, judge, render.
+
+mod check;
+mod cli;
+mod collect;
+mod image;
+mod model;
+mod report;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

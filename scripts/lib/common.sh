@@ -21,18 +21,21 @@ as_root() {
     fi
 }
 
+is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed* ]]; }
+
 # Installs those of the named Debian packages that are not there yet.
 need_packages() {
-    local package missing=()
-    for package; do
-        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
-            missing+=("$package")
+    local package missing
+    # Twice, because installing one can remove another that came from a different suite.
+    for _ in 1 2; do
+        missing=()
+        for package; do is_installed "$package" || missing+=("$package"); done
+        ((${#missing[@]})) || return 0
+        say "installing ${missing[*]}"
+        as_root apt-get update -qq >&2 || say "some package lists could not be refreshed"
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y \
+            -o DPkg::Lock::Timeout=600 --no-install-recommends "${missing[@]}" >/dev/null
     done
-    ((${#missing[@]})) || return 0
-    say "installing ${missing[*]}"
-    as_root apt-get update -qq >&2 || say "some package lists could not be refreshed"
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y \
-        -o DPkg::Lock::Timeout=600 --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # Builds the release binary and prints its path.

@@ -1,0 +1,75 @@
+//! Pure functions from a policy and facts to findings, listed in one table.
+
+mod inventory;
+mod kernel;
+mod os;
+mod packages;
+mod run;
+
+pub use run::{judge, select};
+
+use crate::model::capability::Capability;
+use crate::model::evidence::Evidence;
+use crate::model::facts::{Facts, Need};
+use crate::model::finding::Finding;
+use crate::model::packages::Packages;
+use crate::model::policy::Policy;
+use crate::model::report::Stage;
+use crate::model::target_kernel::{self, Choice};
+
+/// Every check, causes before what follows from them.
+const TABLE: &[&[Check]] = &[
+    // One area a line.
+    os::CHECKS,
+    packages::CHECKS,
+    kernel::CHECKS,
+    packages::STATE,
+];
+
+pub fn all() -> impl Iterator<Item = &'static Check> {
+    TABLE.iter().copied().flatten()
+}
+
+/// An `Err` becomes one `unknown` finding. No findings at all means that nothing asks for the check.
+pub type Outcome = Evidence<Vec<Finding>>;
+
+pub struct Check {
+    /// `area.name`, the same in code, tests, docs and waivers.
+    pub id: &'static str,
+    pub stage: Stage,
+    /// Empty for a check that a list of packages is enough for.
+    pub needs: &'static [Need],
+    /// What holds when the check passes, in one line.
+    pub summary: &'static str,
+    /// What goes wrong on the node otherwise, and how the check decides.
+    pub why: &'static str,
+    /// Also the fix of a finding that gives none of its own.
+    pub remedy: &'static str,
+    pub run: fn(&Context) -> Outcome,
+}
+
+pub struct Context<'a> {
+    pub policy: &'a Policy,
+    pub facts: &'a Facts,
+    pub target: Evidence<Choice>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(policy: &'a Policy, facts: &'a Facts) -> Self {
+        Self { policy, facts, target: target_kernel::choose(policy, facts) }
+    }
+
+    pub fn packages(&self) -> Evidence<Option<&'a Packages>> {
+        Ok(self.facts.packages.as_ref()?.as_ref())
+    }
+
+    /// The target kernel's release, if it is installed.
+    pub fn target_release(&self) -> Evidence<Option<&str>> {
+        Ok(self.target.as_ref()?.release())
+    }
+
+    /// Whether a capability is asked for, or is peermem on an image that loads it at boot.
+    pub fn requires(&self, capability: Capability) -> bool {
+        self.policy.asks_for(capability)
+    }
+}

@@ -1,0 +1,92 @@
+//! `imgvet check`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use miette::{IntoDiagnostic, bail, miette};
+
+use super::output::Output;
+use super::{input, profiles, this_run};
+use crate::image::target::{self, Target};
+use crate::model::bom::Bom;
+use crate::model::capability::Capability;
+use crate::model::policy::Policy;
+use crate::model::report::{InputFile, Report, Run, Stage};
+use crate::model::{agentbaker, document};
+use crate::{check, collect};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A root directory [default: the running system]
+    target: Option<PathBuf>,
+    /// What the image should hold [default: AgentBaker's BOM inside the image, if there is one]
+    #[arg(long, value_name = "FILE")]
+    bom: Option<PathBuf>,
+    /// What the machine must have and deliver; `imgvet profiles` lists the built-in ones
+    #[arg(long, value_name = "NAME|FILE")]
+    profile: Option<String>,
+    /// The stages to run [default: image for an offline target, all three for the running system]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    stage: Vec<Stage>,
+    /// Capabilities that must work, besides those of the BOM and the profile
+    #[arg(long, value_name = "CAPABILITY", value_delimiter = ',', ignore_case = true)]
+    require: Vec<Capability>,
+    /// The kernel to judge, as `uname -r` would name it
+    #[arg(long, value_name = "RELEASE")]
+    kernel: Option<String>,
+    /// Run only the checks whose ids match
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
+    arguments.output.validate()?;
+    arguments.output.deliver(&report(arguments)?)
+}
+
+fn report(arguments: &Arguments) -> miette::Result<Report> {
+    let only: Vec<_> = arguments.only.iter().map(|pattern| pattern.trim().to_owned()).collect();
+    let selection = check::select(&stages(arguments)?, &only).map_err(|cause| miette!("{cause}"))?;
+    let (profile, profile_file) = arguments.profile.as_deref().map(profiles::load).transpose()?.unzip();
+    let named_bom = arguments.bom.as_deref().map(input::bom).transpose()?;
+    let target = target::open(arguments.target.as_deref())?;
+    let (bom, bom_file) = if named_bom.is_some() { named_bom } else { bom_inside(&target)? }.unzip();
+
+    let policy = Policy {
+        bom: bom.unwrap_or_default(),
+        profile: profile.unwrap_or_default(),
+        require: arguments.require.iter().copied().collect(),
+        kernel: arguments.kernel.clone(),
+        named_stages: arguments.stage.clone(),
+        now: jiff::Timestamp::now(),
+    };
+    let run = Run { bom: bom_file, profile: profile_file, only, strict: arguments.strict, ..this_run() };
+    let facts = collect::facts(&target, &policy, &selection.needs());
+    Ok(check::judge(&policy, &facts, &selection, run, &target.name))
+}
+
+fn stages(arguments: &Arguments) -> miette::Result<Vec<Stage>> {
+    let offline = arguments.target.is_some();
+    if let Some(stage) = arguments.stage.iter().find(|stage| offline && **stage != Stage::Image) {
+        bail!("the {stage} stage needs the running system: run imgvet on the booted image, with no target");
+    }
+    Ok(match arguments.stage.as_slice() {
+        [] if offline => vec![Stage::Image],
+        [] => vec![Stage::Image, Stage::Device, Stage::Bandwidth],
+        named => named.to_vec(),
+    })
+}
+
+fn bom_inside(target: &Target) -> miette::Result<Option<(Bom, InputFile)>> {
+    for path in agentbaker::PATHS {
+        if let Some(bytes) = target.image.read(path, document::MAX_BYTES).into_diagnostic()? {
+            return Ok(Some((Bom::parse(path, &bytes)?, input::record(path, &bytes))));
+        }
+    }
+    Ok(None)
+}

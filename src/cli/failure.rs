@@ -1,0 +1,63 @@
+//! Ends a run that could not be judged. It too has a verdict line, and it too writes each `--output`, so that
+//! an older passing report cannot outlive it.
+
+use std::process::ExitCode;
+
+use clap::ValueEnum;
+use clap::error::ErrorKind;
+
+use super::output::{self, Output, note};
+use super::this_run;
+use crate::model::report::{Report, Verdict};
+use crate::model::text::printable;
+use crate::report::Format;
+
+pub fn usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        return output::print(&error.render().ansi().to_string()).unwrap_or_else(|error| self::error(&error));
+    }
+    let text = error.render().to_string();
+    note(&text.lines().map(printable).collect::<Vec<_>>().join("\n"));
+    let cause = match error.kind() {
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => "no command was given".into(),
+        _ => text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect::<Vec<_>>().join(" "),
+    };
+    finish(cause.trim_start_matches("error: "))
+}
+
+pub fn error(error: &miette::Report) -> ExitCode {
+    if error.source_code().is_some() {
+        note(&format!("{error:?}"));
+    }
+    let mut cause = error.chain().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+    cause.extend(error.help().map(|help| format!("; {help}")));
+    finish(&cause)
+}
+
+fn finish(cause: &str) -> ExitCode {
+    let report = Report::error(this_run(), cause.into());
+    let output = requested_output();
+    for path in output.files.iter().filter(|path| Output::accepts(path)) {
+        // With no room for the new report, the old one must still go.
+        if output.write(path, &report).is_err() && path.is_file() && std::fs::remove_file(path).is_err() {
+            note(&format!("warning: {} still holds an older report", printable(&path.display().to_string())));
+        }
+    }
+    if output.show(&report).is_err() {
+        note(&report.verdict_line());
+    }
+    Verdict::Error.exit_code().into()
+}
+
+/// `--format` and `--output`, even from a command line that does not parse.
+fn requested_output() -> Output {
+    let mut output = Output::default();
+    for (flag, value) in output::raw_arguments() {
+        match flag.as_str() {
+            "--output" => output.files.push(value),
+            "--format" => output.format = Format::from_str(&value.to_string_lossy(), true).unwrap_or_default(),
+            _ => {}
+        }
+    }
+    output
+}

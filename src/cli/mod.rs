@@ -1,0 +1,55 @@
+//! Arguments, wiring and exit codes.
+
+mod check;
+mod explain;
+mod failure;
+mod input;
+mod output;
+mod profiles;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::model::report::Run;
+
+/// Says whether a GPU VM image will really do RDMA
+///
+/// Exit codes: 0 pass, 1 fail, 2 error (bad usage or input), 3 incomplete (evidence could not be had).
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Judge an image, or the running system
+    Check(Box<check::Arguments>),
+    /// Describe a check, or list them all
+    Explain(explain::Arguments),
+    /// List the built-in profiles, or print one
+    Profiles(profiles::Arguments),
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Arguments::try_parse().map(|arguments| arguments.command) {
+        Err(usage) => return failure::usage(&usage),
+        Ok(Command::Check(arguments)) => check::run(&arguments),
+        Ok(Command::Explain(arguments)) => explain::run(&arguments),
+        Ok(Command::Profiles(arguments)) => profiles::run(&arguments),
+    };
+    outcome.unwrap_or_else(|error| failure::error(&error))
+}
+
+/// Who runs this, where and when.
+fn this_run() -> Run {
+    Run {
+        version: env!("CARGO_PKG_VERSION").into(),
+        time: format!("{:.0}", jiff::Timestamp::now()),
+        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        uid: rustix::process::geteuid().as_raw(),
+        ..Run::default()
+    }
+}

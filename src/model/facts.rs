@@ -1,0 +1,51 @@
+//! Everything that was observed of a target.
+
+use super::evidence::{Evidence, not_collected};
+use super::kernel::Kernel;
+use super::measurement::Measurement;
+use super::os::Os;
+use super::packages::Packages;
+use super::report::TargetKind;
+
+/// A group of facts that is gathered only if a selected check asks for it. The OS, the packages and the
+/// list of kernels are always there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// Repositories, their keys and the package manager's settings.
+    Sources,
+    /// Modules, libraries and boot configuration.
+    Drivers,
+    /// The live hardware.
+    Device,
+    /// Measurements.
+    Bandwidth,
+}
+
+#[derive(Debug)]
+pub struct Facts {
+    pub kind: TargetKind,
+    pub os: Evidence<Option<Os>>,
+    /// `None` where the image has no package database.
+    pub packages: Evidence<Option<Packages>>,
+    /// Newest first.
+    pub kernels: Evidence<Vec<Kernel>>,
+    pub measurements: Vec<Measurement>,
+}
+
+impl Facts {
+    /// Nothing observed yet.
+    pub fn new(kind: TargetKind) -> Self {
+        Self {
+            kind,
+            os: not_collected("os-release"),
+            packages: not_collected("the package database"),
+            kernels: not_collected("the list of kernels"),
+            measurements: Vec::new(),
+        }
+    }
+
+    /// The native architecture, by Debian's name.
+    pub fn arch(&self) -> Option<&str> {
+        self.packages.as_ref().ok()?.as_ref()?.arch.as_deref()
+    }
+}

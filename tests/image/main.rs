@@ -1,0 +1,6 @@
+//! The command line, BOMs and the image stage.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod packages;

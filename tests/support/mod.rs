@@ -1,0 +1,18 @@
+//! What the integration tests share. Each test binary declares it `pub`, since none uses all of it.
+
+pub mod root;
+pub mod run;
+
+use std::path::{Path, PathBuf};
+
+pub use root::Root;
+pub use run::{Run, imgvet};
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// One of the real Debian roots of scripts/images, built on first use. It must not be changed.
+pub fn real_image(name: &str) -> PathBuf {
+    duct::cmd!(repository().join("scripts/image"), name).read().expect("the image builds").into()
+}
