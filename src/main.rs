@@ -5,6 +5,7 @@ mod cli;
 mod collect;
 mod image;
 mod model;
+mod net;
 mod report;
 
 fn main() -> std::process::ExitCode {

@@ -1,5 +1,6 @@
 //! Pure functions from a policy and facts to findings, listed in one table.
 
+mod disk;
 mod inventory;
 mod kernel;
 mod os;
@@ -20,6 +21,7 @@ use crate::model::target_kernel::{self, Choice};
 /// Every check, causes before what follows from them.
 const TABLE: &[&[Check]] = &[
     // One area a line.
+    disk::CHECKS,
     os::CHECKS,
     packages::CHECKS,
     kernel::CHECKS,

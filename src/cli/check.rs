@@ -17,8 +17,11 @@ use crate::{check, collect};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A root directory [default: the running system]
+    /// A root directory, a disk, its http(s) URL or a list of packages [default: the running system]
     target: Option<PathBuf>,
+    /// The disk's root partition, where that is ambiguous: a number, a label, UUID=.., PARTLABEL=..
+    #[arg(long, value_name = "PARTITION")]
+    partition: Option<String>,
     /// What the image should hold [default: AgentBaker's BOM inside the image, if there is one]
     #[arg(long, value_name = "FILE")]
     bom: Option<PathBuf>,
@@ -54,7 +57,7 @@ fn report(arguments: &Arguments) -> miette::Result<Report> {
     let selection = check::select(&stages(arguments)?, &only).map_err(|cause| miette!("{cause}"))?;
     let (profile, profile_file) = arguments.profile.as_deref().map(profiles::load).transpose()?.unzip();
     let named_bom = arguments.bom.as_deref().map(input::bom).transpose()?;
-    let target = target::open(arguments.target.as_deref())?;
+    let target = target::open(arguments.target.as_deref(), arguments.partition.as_deref())?;
     let (bom, bom_file) = if named_bom.is_some() { named_bom } else { bom_inside(&target)? }.unzip();
 
     let policy = Policy {

@@ -8,6 +8,7 @@ use clap::error::ErrorKind;
 
 use super::output::{self, Output, note};
 use super::this_run;
+use crate::image::target::without_tokens;
 use crate::model::report::{Report, Verdict};
 use crate::model::text::printable;
 use crate::report::Format;
@@ -16,7 +17,7 @@ pub fn usage(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() {
         return output::print(&error.render().ansi().to_string()).unwrap_or_else(|error| self::error(&error));
     }
-    let text = error.render().to_string();
+    let text = without_tokens(&error.render().to_string());
     note(&text.lines().map(printable).collect::<Vec<_>>().join("\n"));
     let cause = match error.kind() {
         ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => "no command was given".into(),
@@ -31,7 +32,7 @@ pub fn error(error: &miette::Report) -> ExitCode {
     }
     let mut cause = error.chain().map(ToString::to_string).collect::<Vec<_>>().join(": ");
     cause.extend(error.help().map(|help| format!("; {help}")));
-    finish(&cause)
+    finish(&without_tokens(&cause))
 }
 
 fn finish(cause: &str) -> ExitCode {

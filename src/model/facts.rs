@@ -1,5 +1,6 @@
 //! Everything that was observed of a target.
 
+use super::disk::Disk;
 use super::evidence::{Evidence, not_collected};
 use super::kernel::Kernel;
 use super::measurement::Measurement;
@@ -24,6 +25,7 @@ pub enum Need {
 #[derive(Debug)]
 pub struct Facts {
     pub kind: TargetKind,
+    pub disk: Option<Disk>,
     pub os: Evidence<Option<Os>>,
     /// `None` where the image has no package database.
     pub packages: Evidence<Option<Packages>>,
@@ -37,6 +39,7 @@ impl Facts {
     pub fn new(kind: TargetKind) -> Self {
         Self {
             kind,
+            disk: None,
             os: not_collected("os-release"),
             packages: not_collected("the package database"),
             kernels: not_collected("the list of kernels"),

@@ -3,12 +3,14 @@
 pub mod agentbaker;
 pub mod bom;
 pub mod capability;
+pub mod disk;
 pub mod document;
 pub mod evidence;
 pub mod facts;
 pub mod finding;
 pub mod inventory;
 pub mod kernel;
+pub mod listing;
 pub mod measurement;
 pub mod os;
 pub mod packages;

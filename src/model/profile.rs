@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::bom::BootSpec;
 use super::capability::Capability;
+use super::disk::DiskSpec;
 use super::document::Document;
 use super::quantity::Size;
 
@@ -27,6 +28,8 @@ pub struct Profile {
     pub extends: Option<String>,
     /// The architecture that the machine runs.
     pub arch: Option<String>,
+    #[serde(default)]
+    pub disk: DiskSpec,
     #[serde(default)]
     pub kernel: KernelFlavour,
     #[serde(default)]

@@ -1,0 +1,32 @@
+//! Some of the libraries that parse disks panic on damaged input. Here that becomes an error.
+
+use std::cell::Cell;
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use super::device::damaged;
+
+thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
+
+/// Runs `parse`, which reads the structure called `what`.
+pub fn guarded<T>(what: &str, parse: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !GUARDED.get() {
+                report(panic);
+            }
+        }));
+    });
+    let outer = GUARDED.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(parse));
+    GUARDED.set(outer);
+    outcome.unwrap_or_else(|_| Err(damaged(format!("the {what} contradicts itself"))))
+}
+
+/// What these locks protect is read-only or a cache, so it is still sound after a caught panic.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

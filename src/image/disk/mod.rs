@@ -1,0 +1,57 @@
+//! Reads the files on a disk in place: container, partitions, filesystems, fstab. It never opens another file.
+
+mod cache;
+mod container;
+pub mod device;
+mod ext4;
+mod fields;
+mod fstab;
+mod guard;
+pub mod http;
+mod mounts;
+mod partitions;
+mod qcow2;
+mod signature;
+mod vhd;
+mod vhdx;
+mod volumes;
+mod xfs;
+
+use std::io;
+
+pub use container::refuse_known;
+use device::{Shared, damaged};
+
+use super::{Image, Kind, Stat};
+use crate::model::disk::{Container, Disk};
+use crate::model::quantity::Size;
+
+const MOUNT_IT: &str = "mount the image read-only, as with `guestmount --ro -i -a DISK DIR`, and check DIR";
+
+/// `partition` names the root, in place of a search for it.
+pub fn open(file: &Shared, partition: Option<&str>) -> io::Result<(Disk, Image)> {
+    let (container, disk) = container::open(file)?;
+    let volumes = volumes::read(&disk)?;
+    if volumes.is_empty() {
+        return Err(io::Error::other(match container {
+            Container::Raw => "it is not a list of packages, nor a disk with a partition or a filesystem".into(),
+            _ => format!("it is {} with no partition and no filesystem", container.name()),
+        }));
+    }
+    let mounts = match partition {
+        Some(name) => volumes::choose(&volumes, name),
+        None => volumes::find_root(&volumes),
+    };
+    let mounts = mounts.map_err(io::Error::other)?;
+    Ok((Disk { container, size: disk.size(), broken_mounts: mounts.broken.clone() }, Image::new(mounts)))
+}
+
+/// The filesystem libraries allocate and loop by an inode's size, so a wild one must not reach them.
+fn require_sane(stat: Stat) -> io::Result<Stat> {
+    let (what, limit) = match stat.kind {
+        Kind::Link => ("link", 4096),
+        Kind::Directory => ("directory", 64 << 20),
+        Kind::File | Kind::Other => ("file", 1 << 40),
+    };
+    if stat.size > limit { Err(damaged(format!("a {what} is larger than {}", Size(limit)))) } else { Ok(stat) }
+}

@@ -1,0 +1,67 @@
+//! What a disk is, apart from the files on it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Disk {
+    pub container: Container,
+    /// As a guest would see it.
+    pub size: u64,
+    pub broken_mounts: Vec<BrokenMount>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Container {
+    Raw,
+    FixedVhd(VhdFooter),
+    DynamicVhd,
+    Vhdx,
+    Qcow2,
+}
+
+impl Container {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Raw => "a raw disk",
+            Self::FixedVhd(_) => "a fixed VHD",
+            Self::DynamicVhd => "a dynamic VHD",
+            Self::Vhdx => "a VHDX",
+            Self::Qcow2 => "a qcow2",
+        }
+    }
+}
+
+/// The fields of a fixed VHD's footer that can be wrong while the disk still reads.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct VhdFooter {
+    pub version: u64,
+    pub data_offset: u64,
+    /// How many bytes really precede the footer.
+    pub data_size: u64,
+}
+
+/// A line of fstab that the boot will wait for, and that this disk cannot satisfy.
+#[derive(Debug, Clone, PartialEq)]
+pub struct BrokenMount {
+    pub source: String,
+    pub mount_point: String,
+    /// What is wrong with the partition. `None` if there is no such partition.
+    pub damage: Option<String>,
+}
+
+/// A profile's `disk`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct DiskSpec {
+    /// The container that a disk must come in.
+    pub format: Option<DiskFormat>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DiskFormat {
+    /// A fixed VHD with a sound footer and a size in whole MiB.
+    AzureVhd,
+    /// Lifts the demand of the profile that this one extends.
+    Any,
+}

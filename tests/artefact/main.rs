@@ -1,0 +1,13 @@
+//! Targets other than a Debian root: disks, URLs, lists of packages and RPM images.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod azure;
+mod containers;
+mod damage;
+mod http;
+mod layouts;
+mod listings;
+mod make;
+mod server;
