@@ -6,6 +6,8 @@ mod failure;
 mod input;
 mod output;
 mod profiles;
+mod report;
+mod schema;
 
 use std::process::ExitCode;
 
@@ -27,6 +29,10 @@ struct Arguments {
 enum Command {
     /// Judge an image, or the running system
     Check(Box<check::Arguments>),
+    /// Render a saved report again
+    Report(report::Arguments),
+    /// Print the JSON Schema of a kind of file
+    Schema(schema::Arguments),
     /// Describe a check, or list them all
     Explain(explain::Arguments),
     /// List the built-in profiles, or print one
@@ -37,6 +43,8 @@ pub fn main() -> ExitCode {
     let outcome = match Arguments::try_parse().map(|arguments| arguments.command) {
         Err(usage) => return failure::usage(&usage),
         Ok(Command::Check(arguments)) => check::run(&arguments),
+        Ok(Command::Report(arguments)) => report::run(&arguments),
+        Ok(Command::Schema(arguments)) => schema::run(&arguments),
         Ok(Command::Explain(arguments)) => explain::run(&arguments),
         Ok(Command::Profiles(arguments)) => profiles::run(&arguments),
     };

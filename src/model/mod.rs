@@ -19,6 +19,7 @@ pub mod profile;
 pub mod quantity;
 pub mod report;
 pub mod requirement;
+pub mod saved;
 pub mod target_kernel;
 pub mod text;
 pub mod version;

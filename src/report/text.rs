@@ -2,54 +2,55 @@
 
 use anstyle::{AnsiColor, Style};
 
+use super::figures::{figure, notes, size};
+use super::page::{details, shown};
+use super::run::about;
 use crate::model::finding::{Finding, Status};
 use crate::model::measurement::Measurement;
-use crate::model::quantity::Size;
-use crate::model::report::{Report, TargetKind};
-use crate::model::text::{count, list, printable};
+use crate::model::report::Report;
+use crate::model::text::{count, list};
 
-pub fn render(report: &Report, verbose: bool) -> String {
-    let problems = [Status::Fail, Status::Unknown, Status::Warn, Status::Waived];
-    let mut sections = vec![heading(report)];
-    for status in problems {
-        sections.extend(
-            group(report.with_status(status), |a, b| same_unreadable(a, b) && !verbose).iter().map(|g| problem(g)),
-        );
+pub fn report(report: &Report, verbose: bool) -> String {
+    let mut blocks = vec![heading(&about(report))];
+    blocks.extend(problems(&report.findings, verbose));
+    blocks.push([Status::Pass, Status::Skip].iter().flat_map(|status| quiet(report, *status, verbose)).collect());
+    blocks.push(capabilities(report));
+    blocks.push(report.measurements.iter().map(measurement).collect());
+    finish(blocks, &report.verdict_line())
+}
+
+fn finish(mut blocks: Vec<Vec<String>>, verdict_line: &str) -> String {
+    blocks.push(vec![shown(verdict_line)]);
+    blocks.retain(|lines| !lines.is_empty());
+    blocks.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+fn problems(findings: &[Finding], verbose: bool) -> Vec<Vec<String>> {
+    let groups = [Status::Fail, Status::Unknown, Status::Warn, Status::Waived].into_iter().flat_map(|status| {
+        group(findings.iter().filter(|finding| finding.status == status), |a, b| same_unreadable(a, b) && !verbose)
+    });
+    groups.map(|group| problem(&group)).collect()
+}
+
+fn style(status: Status) -> Style {
+    match status {
+        Status::Fail => AnsiColor::Red.on_default().bold(),
+        Status::Unknown => AnsiColor::Magenta.on_default().bold(),
+        Status::Warn => AnsiColor::Yellow.on_default().bold(),
+        Status::Waived => AnsiColor::Cyan.on_default(),
+        Status::Pass => AnsiColor::Green.on_default(),
+        Status::Skip => Style::new().dimmed(),
     }
-    sections.push([Status::Pass, Status::Skip].iter().flat_map(|status| quiet(report, *status, verbose)).collect());
-    sections.push(capabilities(report));
-    sections.push(report.measurements.iter().map(measurement).collect());
-    sections.push(vec![report.verdict_line()]);
-    sections.retain(|lines| !lines.is_empty());
-    sections.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
 
 fn label(status: Status) -> String {
-    let (text, style) = match status {
-        Status::Fail => ("FAIL", AnsiColor::Red.on_default().bold()),
-        Status::Unknown => ("UNKNOWN", AnsiColor::Magenta.on_default().bold()),
-        Status::Warn => ("WARN", AnsiColor::Yellow.on_default().bold()),
-        Status::Waived => ("WAIVED", AnsiColor::Cyan.on_default()),
-        Status::Pass => ("pass", AnsiColor::Green.on_default()),
-        Status::Skip => ("skip", Style::new().dimmed()),
-    };
-    format!("{style}{text}{style:#}")
+    let (text, style) = (status.to_string(), style(status));
+    format!("{style}{}{style:#}", if status > Status::Pass { text.to_uppercase() } else { text })
 }
 
-fn heading(report: &Report) -> Vec<String> {
-    let Some(target) = &report.target else { return Vec::new() };
-    let name = match target.kind {
-        TargetKind::Live => format!("the running system, {}", report.run.host),
-        _ => target.path.clone().unwrap_or_default(),
-    };
-    let system = list([&report.inventory.os, &report.inventory.arch].into_iter().flatten());
-    let rows = [
-        ("target", Some(if system.is_empty() { name } else { format!("{name} ({system})") })),
-        ("kernel", target.kernel.as_ref().zip(target.kernel_reason.as_ref()).map(|(is, why)| format!("{is} ({why})"))),
-        ("bom", report.run.bom.as_ref().map(|file| file.path.clone())),
-        ("profile", report.run.profile.as_ref().map(|file| file.path.clone())),
-    ];
-    rows.into_iter().filter_map(|(name, value)| Some(format!("{name:<8}{}", printable(&value?)))).collect()
+fn heading(about: &[(&str, String)]) -> Vec<String> {
+    let width = about.iter().map(|(name, _)| name.len()).fold(7, usize::max);
+    about.iter().map(|(name, value)| format!("{name:<width$} {}", shown(value))).collect()
 }
 
 /// One unreadable file can leave many checks unknown, and is worth saying once.
@@ -76,15 +77,12 @@ fn group<'a>(
 fn problem(group: &[&Finding]) -> Vec<String> {
     let finding = group[0];
     let others = list(group[1..].iter().map(|other| format!("{} {}", other.check, other.subject)));
-    let details = [("expected", finding.expected.as_ref()), ("found", finding.found.as_ref())]
-        .into_iter()
-        .chain(finding.evidence.iter().map(|path| ("in", Some(path))))
-        .chain([("also", Some(&others).filter(|others| !others.is_empty())), ("fix", finding.fix.as_ref())]);
+    let details = details(finding).chain((!others.is_empty()).then_some(("also", others.as_str())));
     let mut lines = vec![
-        format!("{} {}  {}", label(finding.status), printable(&finding.check), printable(&finding.subject)),
-        format!("     {}", printable(&finding.message)),
+        format!("{} {}  {}", label(finding.status), shown(&finding.check), shown(&finding.subject)),
+        format!("     {}", shown(&finding.message)),
     ];
-    lines.extend(details.filter_map(|(name, text)| Some(format!("     {name:<9}{}", printable(text?)))));
+    lines.extend(details.map(|(name, text)| format!("     {name:<9}{}", shown(text))));
     lines
 }
 
@@ -103,29 +101,22 @@ fn quiet(report: &Report, status: Status, verbose: bool) -> Vec<String> {
             _ if group.iter().all(|other| other.check == first.check) => format!("{}: {}", subjects(), first.message),
             _ => format!("and {}: {}", count(group.len() - 1, "other"), first.message),
         };
-        format!("{} {:<24} {}", label(status), printable(&first.check), printable(&text))
+        format!("{} {:<24} {}", label(status), shown(&first.check), shown(&text))
     };
     group(report.with_status(status), alike).iter().map(line).collect()
 }
 
 fn capabilities(report: &Report) -> Vec<String> {
     let states = report.capabilities.iter().map(|(name, capability)| {
-        format!("{} {}{}", printable(name), capability.state, if capability.required { " (required)" } else { "" })
+        format!("{} {}{}", shown(name), capability.state, if capability.required { " (required)" } else { "" })
     });
     let states = states.collect::<Vec<_>>().join(", ");
     if states.is_empty() { Vec::new() } else { vec![format!("capabilities: {states}")] }
 }
 
 fn measurement(measurement: &Measurement) -> String {
-    let Measurement { name, subject, bytes, value, unit, method, .. } = measurement;
-    let notes = [
-        method.memory.clone(),
-        method.topology.clone(),
-        method.software.then(|| "software".into()),
-        Some(if measurement.verified { "verified" } else { "not verified" }.into()),
-        measurement.floor.map(|floor| format!("floor {floor:.2}")),
-    ];
-    let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(", ");
-    let decimals = if *value < 1.0 { 4 } else { 2 };
-    printable(&format!("{name:<24} {subject:<10} {:>8} {value:>10.decimals$} {unit:<6} {notes}", Size(*bytes))).into()
+    let Measurement { name, subject, bytes, value, unit, floor, .. } = measurement;
+    let (size, value, notes) = (size(*bytes), figure(*value), notes(measurement));
+    let floor = floor.map(|floor| format!(", floor {}", figure(floor))).unwrap_or_default();
+    shown(&format!("{name:<24} {subject:<10} {size:>8} {value:>10} {unit:<6} {notes}{floor}"))
 }

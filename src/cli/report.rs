@@ -1,0 +1,27 @@
+//! `imgvet report`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::input;
+use super::output::Output;
+use crate::model::saved::{self, Saved};
+use crate::model::text::decode;
+use crate::report::Reopened;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A saved JSON report
+    file: PathBuf,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
+    arguments.output.validate()?;
+    let (name, bytes) =
+        (arguments.file.display().to_string(), input::read("report", &arguments.file, saved::MAX_BYTES)?);
+    let text = decode(&bytes);
+    let saved = Saved::new(&name, &text)?;
+    arguments.output.deliver(&Reopened { known: Box::new(saved.report()?), whole: saved.whole()? })
+}

@@ -1,0 +1,49 @@
+//! `imgvet schema`
+
+use std::process::ExitCode;
+
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, schema_for};
+use serde_json::json;
+
+use super::output;
+use crate::model::bom::Bom;
+use crate::model::profile::Profile;
+use crate::model::report::Report;
+use crate::report::json;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(ignore_case = true)]
+    file: File,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum File {
+    Bom,
+    Profile,
+    Report,
+}
+
+pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
+    output::print(&json(&match arguments.file {
+        File::Bom => written_by_people::<Bom>(),
+        File::Profile => written_by_people::<Profile>(),
+        // These stay open to unknown keys, since a later release may add some.
+        File::Report => schema_for!(Report),
+    }))
+}
+
+/// As imgvet reads such a file: an unknown key is an error, unless it marks a comment or names the schema.
+fn written_by_people<T: JsonSchema>() -> Schema {
+    let close = RecursiveTransform(|schema: &mut Schema| {
+        if schema.get("properties").is_some() {
+            schema.insert("additionalProperties".into(), false.into());
+        }
+        if schema.get("additionalProperties").is_some() {
+            schema.insert("patternProperties".into(), json!({ "^(_|\\$schema$)": true }));
+        }
+    });
+    SchemaSettings::default().with_transform(close).into_generator().into_root_schema_for::<T>()
+}
