@@ -3,7 +3,9 @@
 mod check;
 mod explain;
 mod failure;
+mod fleet;
 mod input;
+mod manual;
 mod output;
 mod profiles;
 mod report;
@@ -29,6 +31,8 @@ struct Arguments {
 enum Command {
     /// Judge an image, or the running system
     Check(Box<check::Arguments>),
+    /// Give one verdict on the reports of many nodes
+    Fleet(fleet::Arguments),
     /// Render a saved report again
     Report(report::Arguments),
     /// Print the JSON Schema of a kind of file
@@ -37,16 +41,23 @@ enum Command {
     Explain(explain::Arguments),
     /// List the built-in profiles, or print one
     Profiles(profiles::Arguments),
+    /// Write the man pages into a directory
+    Manual(manual::Pages),
+    /// Print the completion script for a shell
+    Completions(manual::Completions),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Arguments::try_parse().map(|arguments| arguments.command) {
         Err(usage) => return failure::usage(&usage),
         Ok(Command::Check(arguments)) => check::run(&arguments),
+        Ok(Command::Fleet(arguments)) => fleet::run(&arguments),
         Ok(Command::Report(arguments)) => report::run(&arguments),
         Ok(Command::Schema(arguments)) => schema::run(&arguments),
         Ok(Command::Explain(arguments)) => explain::run(&arguments),
         Ok(Command::Profiles(arguments)) => profiles::run(&arguments),
+        Ok(Command::Manual(arguments)) => manual::pages(&arguments),
+        Ok(Command::Completions(arguments)) => manual::completions(&arguments),
     };
     outcome.unwrap_or_else(|error| failure::error(&error))
 }

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 
 use super::input;
 use super::output::Output;
+use crate::model::fleet::{self, Fleet};
 use crate::model::saved::{self, Saved};
 use crate::model::text::decode;
-use crate::report::Reopened;
+use crate::report::{Render, Reopened};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,5 +24,9 @@ pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
         (arguments.file.display().to_string(), input::read("report", &arguments.file, saved::MAX_BYTES)?);
     let text = decode(&bytes);
     let saved = Saved::new(&name, &text)?;
-    arguments.output.deliver(&Reopened { known: Box::new(saved.report()?), whole: saved.whole()? })
+    let known: Box<dyn Render> = match saved.kind() {
+        Some(fleet::KIND) => Box::new(Fleet::open(&saved)?),
+        _ => Box::new(saved.report()?),
+    };
+    arguments.output.deliver(&Reopened { known, whole: saved.whole()? })
 }

@@ -24,6 +24,7 @@ enum File {
     Bom,
     Profile,
     Report,
+    Fleet,
 }
 
 pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
@@ -32,6 +33,7 @@ pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
         File::Profile => written_by_people::<Profile>(),
         // These stay open to unknown keys, since a later release may add some.
         File::Report => schema_for!(Report),
+        File::Fleet => schema_for!(crate::model::fleet::Fleet),
     }))
 }
 

@@ -68,6 +68,9 @@ pub struct Run {
     pub profile: Option<InputFile>,
     pub only: Vec<String>,
     pub strict: bool,
+    /// The job step of `check --slurm`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<super::slurm::Step>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@
 
 mod chart;
 mod figures;
+mod fleet;
 mod html;
 mod junit;
 mod markdown;

@@ -19,13 +19,13 @@ pub fn report(report: &Report, verbose: bool) -> String {
     finish(blocks, &report.verdict_line())
 }
 
-fn finish(mut blocks: Vec<Vec<String>>, verdict_line: &str) -> String {
+pub fn finish(mut blocks: Vec<Vec<String>>, verdict_line: &str) -> String {
     blocks.push(vec![shown(verdict_line)]);
     blocks.retain(|lines| !lines.is_empty());
     blocks.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
 
-fn problems(findings: &[Finding], verbose: bool) -> Vec<Vec<String>> {
+pub fn problems(findings: &[Finding], verbose: bool) -> Vec<Vec<String>> {
     let groups = [Status::Fail, Status::Unknown, Status::Warn, Status::Waived].into_iter().flat_map(|status| {
         group(findings.iter().filter(|finding| finding.status == status), |a, b| same_unreadable(a, b) && !verbose)
     });

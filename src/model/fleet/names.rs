@@ -1,0 +1,28 @@
+//! Keeps one copy of a string that a thousand reports repeat.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+pub type Id = u32;
+
+#[derive(Default)]
+pub struct Names {
+    ids: HashMap<Rc<str>, Id>,
+    texts: Vec<Rc<str>>,
+}
+
+impl Names {
+    pub fn id(&mut self, text: &str) -> Id {
+        if let Some(id) = self.ids.get(text) {
+            return *id;
+        }
+        let (id, text) = (self.texts.len() as Id, Rc::<str>::from(text));
+        self.ids.insert(text.clone(), id);
+        self.texts.push(text);
+        id
+    }
+
+    pub fn text(&self, id: Id) -> &str {
+        &self.texts[id as usize]
+    }
+}

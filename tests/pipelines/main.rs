@@ -1,0 +1,10 @@
+//! Profiles, fleets, Packer, Slurm and the released packages.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod examples;
+mod fleet;
+mod packer;
+mod release;
+mod workspace;
