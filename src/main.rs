@@ -6,6 +6,7 @@ mod collect;
 mod image;
 mod model;
 mod net;
+mod online;
 mod report;
 
 fn main() -> std::process::ExitCode {

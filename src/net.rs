@@ -10,6 +10,10 @@ use reqwest::blocking::{Client, ClientBuilder};
 /// That does not bound a whole download: the caller keeps its own deadline.
 pub fn client(patience: Duration, configure: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<Client, String> {
     // Fails only if a provider is installed already.
+    #[expect(
+        deprecated,
+        reason = "ring lacks only post-quantum key exchange, and cross-compiles with no further tools"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let builder = || {
         let agent = concat!("imgvet/", env!("CARGO_PKG_VERSION"));

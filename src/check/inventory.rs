@@ -13,7 +13,7 @@ pub fn summarise(context: &Context) -> Inventory {
         stack: None,
         driver: None,
         packages: context.packages().ok().flatten().map(versions),
-        sources: None,
+        sources: context.facts.repositories.as_ref().ok().map(|all| all.iter().map(|it| it.name.clone()).collect()),
         hardware: None,
     }
 }

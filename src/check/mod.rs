@@ -3,11 +3,14 @@
 mod disk;
 mod inventory;
 mod kernel;
+mod lint;
 mod os;
 mod packages;
 mod run;
+mod sources;
+mod waivers;
 
-pub use run::{judge, select};
+pub use run::{judge, select, select_lint};
 
 use crate::model::capability::Capability;
 use crate::model::evidence::Evidence;
@@ -26,6 +29,9 @@ const TABLE: &[&[Check]] = &[
     packages::CHECKS,
     kernel::CHECKS,
     packages::STATE,
+    sources::CHECKS,
+    lint::CHECKS,
+    waivers::CHECKS,
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Check> {

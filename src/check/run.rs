@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Check, Context, all, inventory};
+use super::{Check, Context, all, inventory, lint, waivers};
 use crate::model::capability::{Capability, State};
 use crate::model::facts::{Facts, Need};
 use crate::model::finding::{Finding, Status};
@@ -23,9 +23,10 @@ impl Selection {
 
 /// The checks of these stages that match `--only`. A pattern that matches none is an error.
 pub fn select(stages: &[Stage], only: &[String]) -> Result<Selection, String> {
-    let staged = || all().filter(|check| stages.contains(&check.stage));
+    let staged = || all().filter(|check| stages.contains(&check.stage) && !lint::is_own(check));
     if let Some(pattern) = only.iter().find(|pattern| !staged().any(|check| glob(pattern, check.id))) {
         let hint = match (all().find(|check| glob(pattern, check.id)), nearest(pattern, all().map(|check| check.id))) {
+            (Some(check), _) if lint::is_own(check) => format!("{} belongs to `imgvet lint`", check.id),
             (Some(check), _) => format!("{} is in the {} stage, which this run leaves out", check.id, check.stage),
             (None, Some(id)) => format!("did you mean {id}?"),
             (None, None) => "`imgvet explain` lists them".into(),
@@ -34,6 +35,10 @@ pub fn select(stages: &[Stage], only: &[String]) -> Result<Selection, String> {
     }
     let wanted = |check: &&Check| only.is_empty() || only.iter().any(|pattern| glob(pattern, check.id));
     Ok(Selection { checks: staged().filter(wanted).collect() })
+}
+
+pub fn select_lint(online: bool) -> Selection {
+    Selection { checks: all().filter(|check| lint::runs(check, online)).collect() }
 }
 
 pub fn judge(policy: &Policy, facts: &Facts, selection: &Selection, run: Run, target_name: &str) -> Report {
@@ -50,6 +55,7 @@ pub fn judge(policy: &Policy, facts: &Facts, selection: &Selection, run: Run, ta
     }
     let capabilities = capabilities(&context, &findings);
     fold_consequences(&mut findings);
+    waivers::apply(policy, &selection.checks, &mut findings);
 
     let (kernel, kernel_reason) = match &context.target {
         Ok(Choice::Chosen { release, reason }) => (Some(release.clone()), Some(reason.clone())),

@@ -40,6 +40,12 @@ pub struct Arguments {
     /// Run only the checks whose ids match
     #[arg(long, value_name = "GLOB", value_delimiter = ',')]
     only: Vec<String>,
+    /// Findings to accept for a time, besides the BOM's own waivers
+    #[arg(long, value_name = "FILE")]
+    waivers: Option<PathBuf>,
+    /// Also ask the image's apt repositories for their current indexes
+    #[arg(long)]
+    online: bool,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -60,12 +66,15 @@ fn report(arguments: &Arguments) -> miette::Result<Report> {
     let target = target::open(arguments.target.as_deref(), arguments.partition.as_deref())?;
     let (bom, bom_file) = if named_bom.is_some() { named_bom } else { bom_inside(&target)? }.unzip();
 
+    let mut bom = bom.unwrap_or_default();
+    bom.waivers.extend(input::waivers(arguments.waivers.as_deref())?);
     let policy = Policy {
-        bom: bom.unwrap_or_default(),
+        bom,
         profile: profile.unwrap_or_default(),
         require: arguments.require.iter().copied().collect(),
         kernel: arguments.kernel.clone(),
         named_stages: arguments.stage.clone(),
+        online: arguments.online,
         now: jiff::Timestamp::now(),
     };
     let run = Run { bom: bom_file, profile: profile_file, only, strict: arguments.strict, ..this_run() };

@@ -10,6 +10,7 @@ use crate::image::read_bounded;
 use crate::model::bom::Bom;
 use crate::model::document;
 use crate::model::report::InputFile;
+use crate::model::waiver::{self, Waiver};
 
 /// Reads a file or a pipe of at most `limit` bytes. `what` names it in an error.
 pub fn read(what: &str, path: &Path, limit: u64) -> miette::Result<Vec<u8>> {
@@ -22,6 +23,11 @@ pub fn read(what: &str, path: &Path, limit: u64) -> miette::Result<Vec<u8>> {
 /// How a report records which input it was judged against.
 pub fn record(path: &str, bytes: &[u8]) -> InputFile {
     InputFile { path: path.into(), sha256: Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect() }
+}
+
+pub fn waivers(path: Option<&Path>) -> miette::Result<Vec<Waiver>> {
+    let Some(path) = path else { return Ok(Vec::new()) };
+    waiver::parse(&path.display().to_string(), &read("waivers", path, document::MAX_BYTES)?)
 }
 
 pub fn bom(path: &Path) -> miette::Result<(Bom, InputFile)> {

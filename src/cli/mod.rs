@@ -5,6 +5,7 @@ mod explain;
 mod failure;
 mod fleet;
 mod input;
+mod lint;
 mod manual;
 mod output;
 mod profiles;
@@ -37,6 +38,8 @@ enum Command {
     Report(report::Arguments),
     /// Print the JSON Schema of a kind of file
     Schema(schema::Arguments),
+    /// Say whether a BOM agrees with itself, before any build
+    Lint(lint::Arguments),
     /// Describe a check, or list them all
     Explain(explain::Arguments),
     /// List the built-in profiles, or print one
@@ -54,6 +57,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Fleet(arguments)) => fleet::run(&arguments),
         Ok(Command::Report(arguments)) => report::run(&arguments),
         Ok(Command::Schema(arguments)) => schema::run(&arguments),
+        Ok(Command::Lint(arguments)) => lint::run(&arguments),
         Ok(Command::Explain(arguments)) => explain::run(&arguments),
         Ok(Command::Profiles(arguments)) => profiles::run(&arguments),
         Ok(Command::Manual(arguments)) => manual::pages(&arguments),

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::agentbaker;
 use super::capability::Capability;
 use super::document::Document;
+use super::openpgp::is_key_name;
 use super::requirement::Requirement;
+use super::waiver::{self, Waiver};
 
 pub const SCHEMA: u32 = 1;
 
@@ -45,6 +47,8 @@ pub struct Bom {
     pub boot: BootSpec,
     #[serde(default, skip_serializing_if = "is_default")]
     pub sources: SourcesSpec,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waivers: Vec<Waiver>,
 
     /// AgentBaker's install order: the wave of each package. Empty for a native BOM.
     #[serde(skip)]
@@ -137,6 +141,9 @@ pub struct SourcesSpec {
     /// Globs that no enabled repository's URL may match.
     #[serde(skip_serializing_if = "is_default")]
     pub forbidden: Vec<String>,
+    /// Globs of URLs, each with the fingerprints or long key ids that the keyring of such a source must hold.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fingerprints: BTreeMap<String, Vec<String>>,
 }
 
 impl Bom {
@@ -149,6 +156,7 @@ impl Bom {
         document.require_compatible(SCHEMA)?;
         let mut bom: Self = document.read()?;
         bom.validate(&document)?;
+        waiver::validate(&mut bom.waivers, &document, "waivers/")?;
         for package in bom.packages.keys() {
             bom.places.extend(document.place(&format!("packages/{package}")).map(|place| (package.clone(), place)));
         }
@@ -163,6 +171,11 @@ impl Bom {
         }
         if let Some(index) = self.forbidden_packages.iter().position(String::is_empty) {
             return Err(document.reject(&format!("forbidden_packages/{index}"), "an empty pattern forbids nothing"));
+        }
+        let are_keys = |names: &[String]| !names.is_empty() && names.iter().all(|name| is_key_name(name));
+        if let Some((pattern, _)) = self.sources.fingerprints.iter().find(|(_, names)| !are_keys(names)) {
+            let member = format!("sources/fingerprints/{pattern}");
+            return Err(document.reject(&member, "expected fingerprints, or key ids of 16 hexadecimal digits"));
         }
         let Some(kernel) = &self.kernel else { return Ok(()) };
         if let Some(name) = &kernel.package {

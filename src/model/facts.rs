@@ -1,5 +1,6 @@
 //! Everything that was observed of a target.
 
+use super::apt::Apt;
 use super::disk::Disk;
 use super::evidence::{Evidence, not_collected};
 use super::kernel::Kernel;
@@ -7,6 +8,7 @@ use super::measurement::Measurement;
 use super::os::Os;
 use super::packages::Packages;
 use super::report::TargetKind;
+use super::repository::Repository;
 
 /// A group of facts that is gathered only if a selected check asks for it. The OS, the packages and the
 /// list of kernels are always there.
@@ -31,6 +33,10 @@ pub struct Facts {
     pub packages: Evidence<Option<Packages>>,
     /// Newest first.
     pub kernels: Evidence<Vec<Kernel>>,
+    /// The enabled ones, of whichever package manager.
+    pub repositories: Evidence<Vec<Repository>>,
+    /// `None` where the image has no apt.
+    pub apt: Evidence<Option<Apt>>,
     pub measurements: Vec<Measurement>,
 }
 
@@ -43,6 +49,8 @@ impl Facts {
             os: not_collected("os-release"),
             packages: not_collected("the package database"),
             kernels: not_collected("the list of kernels"),
+            repositories: not_collected("the repositories"),
+            apt: not_collected("apt's settings"),
             measurements: Vec::new(),
         }
     }

@@ -1,6 +1,7 @@
 //! Plain data and pure functions on it. Nothing here does I/O.
 
 pub mod agentbaker;
+pub mod apt;
 pub mod bom;
 pub mod capability;
 pub mod disk;
@@ -13,15 +14,18 @@ pub mod inventory;
 pub mod kernel;
 pub mod listing;
 pub mod measurement;
+pub mod openpgp;
 pub mod os;
 pub mod packages;
 pub mod policy;
 pub mod profile;
 pub mod quantity;
 pub mod report;
+pub mod repository;
 pub mod requirement;
 pub mod saved;
 pub mod slurm;
 pub mod target_kernel;
 pub mod text;
 pub mod version;
+pub mod waiver;

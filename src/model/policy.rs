@@ -21,6 +21,8 @@ pub struct Policy {
     pub kernel: Option<String>,
     /// `--stage`. A stage named there may not come up empty.
     pub named_stages: Vec<Stage>,
+    /// `--online`
+    pub online: bool,
     pub now: Timestamp,
 }
 

@@ -1,0 +1,182 @@
+//! Reads an image as its own apt would, with no apt or gpg on this machine.
+
+mod config;
+mod files;
+mod keys;
+pub mod planned;
+mod preferences;
+mod release;
+mod scan;
+mod served;
+mod sources;
+mod survey;
+mod syntax;
+mod transport;
+mod verifier;
+
+use std::collections::HashSet;
+use std::io::BufReader;
+
+use rayon::prelude::*;
+
+use self::keys::Keyrings;
+use self::scan::Wanted;
+use self::sources::{MAX_ENTRIES, Parsed};
+use self::survey::{List, Survey};
+use self::transport::Transport;
+use crate::image::{Image, NULL_DEVICE};
+use crate::model::apt::catalogue::{Catalogue, Offer, Origin};
+use crate::model::apt::config::Config;
+use crate::model::apt::pins::{Pin, Selector};
+use crate::model::apt::sources::{Entry, Problem, Source};
+use crate::model::apt::{Apt, watch};
+use crate::model::evidence::{Evidence, Unreadable, not_collected};
+use crate::model::packages::Packages;
+use crate::model::policy::Policy;
+use crate::model::version::Scheme;
+
+const MAX_PINS: usize = 10_000;
+/// How many repositories are asked at once.
+const CONNECTIONS: usize = 8;
+
+/// `None` for an image that has no apt.
+pub fn read(image: &Image, policy: &Policy, packages: Option<&Packages>) -> Evidence<Option<Apt>> {
+    if packages.is_some_and(|packages| packages.scheme != Scheme::Debian) || !image.is_directory("/etc/apt")? {
+        return Ok(None);
+    }
+    let (apt, entries) = settings(image, packages, policy)?;
+    let installed = installed(image, &apt.architectures);
+    Ok(Some(survey(image, apt, entries, policy, installed)))
+}
+
+/// Everything that /etc/apt says, with the source entries apart.
+fn settings(image: &Image, packages: Option<&Packages>, policy: &Policy) -> Evidence<(Apt, Vec<Entry>)> {
+    let mut problems = Vec::new();
+    let config = config::read(image, &mut problems)?;
+    let architectures = architectures(image, &config, packages, policy)?;
+    let mut parsed = Parsed::default();
+    for path in files::with_parts(image, &config, ["sourcelist", "sourceparts"], &["list", "sources"])? {
+        parsed.read(&path, &files::text(image, &path)?.unwrap_or_default(), &architectures[0]);
+        if parsed.entries.len() > MAX_ENTRIES {
+            return Err(Unreadable::new(path, format!("the image has more than {MAX_ENTRIES} source entries")));
+        }
+    }
+    problems.append(&mut parsed.problems);
+    let apt = Apt {
+        version: packages.and_then(|packages| packages.get("apt")).map(|apt| apt.version.clone()),
+        pins: pins(image, &config, &mut problems)?,
+        verifier: verifier::read(image, &config, packages),
+        daily_job: daily_job(image),
+        is_partial: false,
+        sources: Vec::new(),
+        catalogue: not_collected("the package lists"),
+        config,
+        architectures,
+        problems,
+    };
+    Ok((apt, parsed.entries))
+}
+
+/// Never empty.
+fn architectures(
+    image: &Image,
+    config: &Config,
+    packages: Option<&Packages>,
+    policy: &Policy,
+) -> Evidence<Vec<String>> {
+    let of_dpkg = files::text(image, "/var/lib/dpkg/arch")?.unwrap_or_default();
+    let mut others = config.list("APT::Architectures");
+    if others.is_empty() {
+        others.extend(of_dpkg.split_ascii_whitespace());
+    }
+    let native = config.get("APT::Architecture").or(packages.and_then(|packages| packages.arch.as_deref()));
+    let stated = policy.bom.os.arch.as_deref().map(crate::model::os::canonical_arch);
+    let native = native.or(others.first().copied()).or(stated.as_deref());
+    let native = native.ok_or_else(|| Unreadable::new("/var/lib/dpkg/status", "it does not tell the architecture"))?;
+    // No real system has more than a few, and each multiplies the lists to look for.
+    Ok([native]
+        .into_iter()
+        .chain(others.into_iter().filter(|other| *other != native).take(32))
+        .map(Into::into)
+        .collect())
+}
+
+fn pins(image: &Image, config: &Config, problems: &mut Vec<Problem>) -> Evidence<Vec<Pin>> {
+    let favoured = |release| Pin { packages: Vec::new(), selector: Selector::release(release), priority: 990 };
+    let mut pins: Vec<_> = config.get("APT::Default-Release").map(favoured).into_iter().collect();
+    for path in files::with_parts(image, config, ["preferences", "preferencesparts"], &["pref", ""])? {
+        let text = files::text(image, &path)?.unwrap_or_default();
+        let patterns = pins.iter().map(|pin| pin.packages.len().max(1)).sum::<usize>();
+        if patterns + preferences::count_patterns(&text) > MAX_PINS {
+            return Err(Unreadable::new(path, format!("the image has more than {MAX_PINS} pins")));
+        }
+        problems.extend(preferences::read(&path, &text, &mut pins).err());
+    }
+    Ok(pins)
+}
+
+fn daily_job(image: &Image) -> Evidence<bool> {
+    const TIMER: &str = "apt-daily-upgrade.timer";
+    for unit in [TIMER, "apt-daily-upgrade.service"] {
+        if image.resolve(&format!("/etc/systemd/system/{unit}"))?.as_deref() == Some(NULL_DEVICE) {
+            return Ok(false);
+        }
+    }
+    // Without systemd, cron runs it.
+    let is_timed = image.exists(&format!("/lib/systemd/system/{TIMER}"))? && image.exists("/lib/systemd/systemd")?;
+    Ok(!is_timed || image.exists(&format!("/etc/systemd/system/timers.target.wants/{TIMER}"))?)
+}
+
+/// dpkg's status, read as one more package list: an upgrade also depends on what each package provides and breaks.
+fn installed(image: &Image, architectures: &[String]) -> Evidence<Vec<Offer>> {
+    const STATUS: &str = "/var/lib/dpkg/status";
+    let Some(file) = image.open(STATUS)? else { return Ok(Vec::new()) };
+    let scanned = scan::scan(BufReader::new(file), &Wanted::Installed, architectures);
+    Ok(scanned.map_err(|cause| Unreadable::new(STATUS, cause))?.offers)
+}
+
+/// Fills in the sources and the catalogue.
+fn survey(image: &Image, apt: Apt, entries: Vec<Entry>, policy: &Policy, installed: Evidence<Vec<Offer>>) -> Apt {
+    let survey = Survey {
+        image,
+        apt: &apt,
+        keyrings: Keyrings::new(image, &apt.config, &apt.verifier),
+        transport: Transport::new(image, &apt.config, policy.online),
+        wanted: wanted(policy, installed.as_deref().unwrap_or_default()),
+        now: policy.now,
+    };
+    let sources = Source::group(entries).into_par_iter().with_max_len(1).enumerate();
+    let all = || -> (Vec<_>, Vec<_>) { sources.map(|(position, source)| survey.of(position, source)).unzip() };
+    // Waiting on a server takes a thread but no processor.
+    let pool = policy.online.then(|| rayon::ThreadPoolBuilder::new().num_threads(CONNECTIONS).build().ok());
+    let (sources, lists) = match pool.flatten() {
+        Some(pool) => pool.install(all),
+        None => all(),
+    };
+    drop(survey);
+    Apt { sources, catalogue: catalogue(installed, lists), ..apt }
+}
+
+/// Any installed package can keep another back, so all count as soon as one matters.
+fn wanted<'a>(policy: &'a Policy, installed: &'a [Offer]) -> HashSet<&'a [u8]> {
+    let matters = |it: &Offer| watch::is_verbs(&it.name) || watch::is_driver(&it.name, &it.version);
+    let kernel = policy.bom.kernel.as_ref().filter(|kernel| kernel.pin.is_some());
+    if !policy.online && kernel.is_none() && !installed.iter().any(matters) {
+        return HashSet::new();
+    }
+    let stated = policy.bom.packages.keys().chain(kernel.and_then(|kernel| kernel.package.as_ref()));
+    let names = installed.iter().map(|it| &it.name).chain(stated);
+    names.filter_map(|name| name.split(':').next()).map(str::as_bytes).collect()
+}
+
+fn catalogue(installed: Evidence<Vec<Offer>>, lists: Vec<Evidence<Vec<List>>>) -> Evidence<Catalogue> {
+    let mut catalogue = Catalogue { origins: vec![Origin::installed()], installed: installed?, ..Catalogue::default() };
+    for (origin, offers) in lists.into_iter().collect::<Evidence<Vec<_>>>()?.into_iter().flatten() {
+        for offer in offers {
+            let offer = Offer { origin: catalogue.origins.len(), ..offer };
+            catalogue.offers.entry(offer.name.clone()).or_default().push(offer);
+        }
+        catalogue.origins.push(origin);
+    }
+    Ok(catalogue)
+}

@@ -1,0 +1,56 @@
+//! Parses apt's preferences files.
+
+use super::syntax::{Stanza, stanzas};
+use crate::model::apt::pattern::Pattern;
+use crate::model::apt::pins::{NEVER, PackagePattern, Pin, Selector};
+use crate::model::apt::sources::{Location, Problem};
+
+/// Like apt, stops reading a file at its first problem.
+pub fn read(path: &str, text: &str, pins: &mut Vec<Pin>) -> Result<(), Problem> {
+    for stanza in stanzas(text).0 {
+        let problem =
+            |cause: &str| Problem { at: Location { path: path.into(), line: stanza.line }, cause: cause.into() };
+        pins.extend(pin(&stanza).map_err(problem)?);
+    }
+    Ok(())
+}
+
+/// `None` for a record that apt passes over.
+fn pin(stanza: &Stanza) -> Result<Option<Pin>, &'static str> {
+    let names = stanza.words("Package");
+    if names.is_empty() {
+        return Err("the record has no Package field");
+    }
+    let is_general = names == ["*"];
+    let Some(text) = stanza.get("Pin") else { return Ok(None) };
+    let (kind, value) = text.split_once(char::is_whitespace).map_or((text, ""), |(kind, rest)| (kind, rest.trim()));
+    let selector = match kind.to_ascii_lowercase().as_str() {
+        "version" if !is_general => Selector::version(value),
+        "release" => Selector::release(value),
+        "origin" => Selector::Site(Pattern::new(value.trim_matches('"'))),
+        _ => return Ok(None),
+    };
+    let priority = match stanza.get("Pin-Priority").unwrap_or_default() {
+        "never" if is_general => NEVER,
+        "never" => return Err("only 'Package: *' may have the priority 'never'"),
+        number => priority(number)?,
+    };
+    let packages = names.into_iter().filter(|_| !is_general).map(PackagePattern::new).collect();
+    Ok(Some(Pin { packages, selector, priority }))
+}
+
+/// apt reads the leading number and ignores the rest.
+fn priority(text: &str) -> Result<i32, &'static str> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let digits = unsigned.bytes().take_while(u8::is_ascii_digit).count();
+    match text[..text.len() - unsigned.len() + digits].parse::<i16>() {
+        Err(_) if digits > 0 => Err("the Pin-Priority is outside -32768 to 32767"),
+        Err(_) | Ok(0) => Err("the Pin-Priority is missing or zero"),
+        Ok(priority) => Ok(i32::from(priority).max(NEVER + 1)),
+    }
+}
+
+/// Each pattern is compiled, so they are counted first.
+pub fn count_patterns(text: &str) -> usize {
+    stanzas(text).0.iter().map(|stanza| stanza.words("Package").len()).sum()
+}

@@ -1,0 +1,143 @@
+//! Gathers one source's keys, index and package lists, from apt's cache and from the repository.
+
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader};
+
+use jiff::Timestamp;
+use rayon::prelude::*;
+
+use super::keys::{Keyrings, Loaded};
+use super::release;
+use super::scan::{Scanned, Wanted, scan};
+use super::served::Server;
+use super::transport::Transport;
+use crate::collect::openpgp::Keyring;
+use crate::image::{Image, decompress};
+use crate::model::apt::catalogue::{Offer, Origin};
+use crate::model::apt::release::{Index, Refusal, Release, Served};
+use crate::model::apt::sources::{Source, Target};
+use crate::model::apt::{Apt, SourceState};
+use crate::model::evidence::{Evidence, Unreadable};
+
+const CACHED_SUFFIXES: [&str; 6] = ["", ".lz4", ".zst", ".gz", ".xz", ".lzma"];
+
+pub type List = (Origin, Vec<Offer>);
+
+pub struct Survey<'a> {
+    pub image: &'a Image,
+    /// Its settings only: the sources are what is being surveyed.
+    pub apt: &'a Apt,
+    pub keyrings: Keyrings<'a>,
+    pub transport: Transport<'a>,
+    /// The package names to look for. With none, cached lists are left unread.
+    pub wanted: HashSet<&'a [u8]>,
+    pub now: Timestamp,
+}
+
+impl Survey<'_> {
+    /// `position` is the source's among all sources.
+    pub fn of(&self, position: usize, source: Source) -> (SourceState, Evidence<Vec<List>>) {
+        let loaded = self.keyrings.of(&source);
+        let keyrings: Vec<_> = loaded.iter().flatten().filter_map(Loaded::keyring).collect();
+        let cached = self.cached_index(&source, &keyrings);
+        let reached = self.transport.reaches(&source.first().uri);
+        let (served, fresh) = reached.then(|| self.served(position, &source, &keyrings)).unzip();
+        let lists = match fresh.filter(|_| served.as_ref().is_some_and(|served| served.is_complete)) {
+            Some(lists) => Ok(lists),
+            None => self.cached_lists(position, &source, &cached),
+        };
+        let keyrings = loaded.as_ref().map(|loaded| loaded.iter().map(Loaded::describe).collect()).map_err(Into::into);
+        (SourceState { position, source, keyrings, cached, served }, lists)
+    }
+
+    fn cache_path(&self, source: &Source, name: &str) -> Option<String> {
+        let (directory, entry) = (self.apt.config.path("Dir::State::lists")?, source.first());
+        let name = entry.uri.list_name(&format!("{}{name}", entry.directory()));
+        // No file system holds a longer name, and asking for one is an error.
+        (name.len() <= 250).then(|| format!("{directory}/{name}"))
+    }
+
+    fn cached_index(&self, source: &Source, keyrings: &[&Keyring]) -> Evidence<Option<Index>> {
+        let read = |name| -> Evidence<_> {
+            let Some(path) = self.cache_path(source, name) else { return Ok(None) };
+            Ok(self.image.read(&path, release::MAX_BYTES)?.map(|bytes| (path, bytes)))
+        };
+        let (index, path) = if let Some((path, bytes)) = read("InRelease")? {
+            (release::clearsigned(path.clone(), &bytes, keyrings), path)
+        } else if let Some((path, bytes)) = read("Release")? {
+            let signatures = read("Release.gpg")?.map(|(_, bytes)| bytes);
+            (release::detached(path.clone(), &bytes, signatures.as_deref(), keyrings), path)
+        } else {
+            return Ok(None);
+        };
+        index.map(Some).map_err(|cause| Unreadable::new(path, format!("it {cause}")))
+    }
+
+    fn cached_lists(&self, position: usize, source: &Source, index: &Evidence<Option<Index>>) -> Evidence<Vec<List>> {
+        if self.wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let release = index.as_ref()?.as_ref().map(|index| &index.release);
+        let read = |target: Target| {
+            let Some(stem) = self.cache_path(source, &target.path) else { return Ok(None) };
+            for path in CACHED_SUFFIXES.map(|suffix| format!("{stem}{suffix}")) {
+                let Some(file) = self.image.open(&path)? else { continue };
+                let scanned = self.scan(BufReader::with_capacity(64 << 10, file));
+                let Scanned { offers, bytes } = scanned.map_err(|cause| Unreadable::new(&path, cause))?;
+                if release.and_then(|release| release.files.get(&target.path)).is_some_and(|listed| bytes < listed.size)
+                {
+                    return Err(Unreadable::new(path, "it is shorter than its Release file says"));
+                }
+                return Ok(Some((origin(position, source, release, target), offers)));
+            }
+            Ok(None)
+        };
+        source
+            .package_targets(&self.apt.architectures)
+            .into_par_iter()
+            .map(read)
+            .filter_map(Result::transpose)
+            .collect()
+    }
+
+    fn scan(&self, list: impl BufRead) -> Result<Scanned, String> {
+        let list = decompress::reader(list).map_err(|error| error.to_string())?;
+        scan(list, &Wanted::Named(&self.wanted), &self.apt.architectures)
+    }
+
+    fn served(&self, position: usize, source: &Source, keyrings: &[&Keyring]) -> (Served, Vec<List>) {
+        let server = Server { transport: &self.transport, source };
+        let index = server.index(keyrings);
+        let is_unverified = source.unverified_by(&self.apt.config).is_some();
+        let is_accepted = match (&index, &self.apt.verifier) {
+            (Ok(_) | Err(Refusal::Missing), _) if is_unverified => true,
+            (Ok(index), Ok(verifier)) => verifier.signers(index, &source.signed_by().fingerprints, self.now).is_ok(),
+            _ => false,
+        };
+        let release = index.as_ref().ok().map(|index| &index.release);
+        let listing = release.filter(|release| !release.files.is_empty() || !is_unverified);
+        let is_offered = |target: &Target| match listing {
+            Some(release) => release.lists(&target.path),
+            None => target.architecture != "all",
+        };
+        let (mut lists, mut refused_lists) = (Vec::new(), Vec::new());
+        for target in
+            source.package_targets(&self.apt.architectures).into_iter().filter(|it| is_accepted && is_offered(it))
+        {
+            match server.list(&target.path, listing).and_then(|bytes| self.scan(&bytes[..]).map_err(Refusal::Broken)) {
+                Ok(scanned) => lists.push((origin(position, source, release, target), scanned.offers)),
+                Err(refusal) => {
+                    // A server that has stopped answering would cost its whole patience for each further list.
+                    refused_lists.push((target.path, refusal));
+                    break;
+                }
+            }
+        }
+        (Served { is_complete: is_accepted && refused_lists.is_empty(), index, refused_lists }, lists)
+    }
+}
+
+fn origin(position: usize, source: &Source, release: Option<&Release>, target: Target) -> Origin {
+    let origin = Origin::new(position, &source.first().uri.host, release.unwrap_or(&Release::default()));
+    Origin { component: target.component, architecture: target.architecture, ..origin }
+}

@@ -1,0 +1,78 @@
+//! Gets a repository's files: from the image itself, over HTTP, or from the first mirror that has them.
+
+use super::files;
+use crate::image::Image;
+use crate::model::apt::config::Config;
+use crate::model::apt::release::Refusal;
+use crate::model::apt::uri::Uri;
+use crate::model::evidence::{Evidence, Unreadable};
+use crate::online::Http;
+use crate::online::auth::Logins;
+
+const MAX_MIRRORS: usize = 3;
+const MAX_MIRROR_LIST_BYTES: u64 = 1 << 20;
+const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+pub struct Transport<'a> {
+    image: &'a Image,
+    /// `None` unless the run is online.
+    http: Option<Http<'a>>,
+}
+
+impl<'a> Transport<'a> {
+    pub fn new(image: &'a Image, config: &'a Config, online: bool) -> Self {
+        let http = online.then(|| {
+            let path = config.get("Acquire::https::CaInfo").unwrap_or(SYSTEM_AUTHORITIES);
+            // Without the image's authorities this machine's own remain, and a failed handshake is reported.
+            let authorities = files::text(image, path).ok().flatten().unwrap_or_default();
+            Http::new(config, logins(image, config), authorities.as_bytes())
+        });
+        Self { image, http }
+    }
+
+    pub fn reaches(&self, uri: &Uri) -> bool {
+        self.http.is_some() || uri.is_local()
+    }
+
+    pub fn get(&self, base: &Uri, relative: &str, limit: u64) -> Result<Vec<u8>, Refusal> {
+        let scheme = match base.scheme.strip_prefix("mirror") {
+            None => return self.get_directly(base, relative, limit),
+            Some(rest) => rest.strip_prefix('+').unwrap_or("http"),
+        };
+        let (directory, name) = base.path.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
+        let list = Uri { scheme: scheme.into(), path: format!("{directory}/"), ..base.clone() };
+        let list = self.get_directly(&list, name, MAX_MIRROR_LIST_BYTES)?;
+        let list = String::from_utf8_lossy(&list);
+        let lines = list.lines().filter(|line| !line.starts_with('#'));
+        // As in apt, only a list inside the image may point into the image.
+        let mirrors = lines.filter_map(|line| Uri::parse(line.split_ascii_whitespace().next()?));
+        let mut last = Err(Refusal::Broken("its mirror list names no mirror".into()));
+        for mirror in mirrors.filter(|mirror| scheme == "file" || !mirror.is_local()).take(MAX_MIRRORS) {
+            match self.get_directly(&mirror, relative, limit) {
+                Ok(bytes) => return Ok(bytes),
+                Err(_) if matches!(last, Err(Refusal::Unreachable(_))) => {}
+                refused => last = refused,
+            }
+        }
+        last
+    }
+
+    fn get_directly(&self, base: &Uri, relative: &str, limit: u64) -> Result<Vec<u8>, Refusal> {
+        match (&self.http, base.scheme.as_str()) {
+            _ if base.is_local() => {
+                let read = self.image.read(&format!("{}{relative}", base.path), limit);
+                read.map_err(|unreadable| Refusal::Unreachable(unreadable.to_string()))?.ok_or(Refusal::Missing)
+            }
+            (Some(http), "http" | "https") => http.get(base, relative, limit),
+            (_, scheme) => Err(Refusal::Unreachable(format!("imgvet does not speak {scheme}"))),
+        }
+    }
+}
+
+fn logins(image: &Image, config: &Config) -> Result<Logins, Unreadable> {
+    let paths = files::with_parts(image, config, ["netrc", "netrcparts"], &["conf"])?;
+    let texts: Evidence<Vec<_>> = paths.iter().map(|path| files::text(image, path)).collect();
+    let mut logins = Logins::default();
+    texts?.iter().flatten().for_each(|text| logins.read(text));
+    Ok(logins)
+}

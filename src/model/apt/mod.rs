@@ -1,0 +1,116 @@
+//! An image as apt sees it: settings, sources, keys, indexes and the versions on offer.
+
+pub mod catalogue;
+pub mod config;
+pub mod pattern;
+pub mod pins;
+pub mod release;
+pub mod sources;
+pub mod trust;
+pub mod unattended;
+pub mod upgrade;
+pub mod uri;
+pub mod watch;
+
+use jiff::Timestamp;
+
+use self::catalogue::{Catalogue, Offer, Origin};
+use self::config::Config;
+use self::pins::{Pin, Preferences};
+use self::release::{Index, Served};
+use self::sources::{Problem, Source};
+use self::trust::{KeyFile, Verifier};
+use super::evidence::Evidence;
+use super::openpgp::Key;
+use super::repository::Repository;
+use super::version::Scheme;
+
+#[derive(Debug)]
+pub struct Apt {
+    /// That of the `apt` package.
+    pub version: Option<String>,
+    pub config: Config,
+    /// The native one comes first.
+    pub architectures: Vec<String>,
+    pub problems: Vec<Problem>,
+    pub pins: Vec<Pin>,
+    pub verifier: Evidence<Verifier>,
+    pub sources: Vec<SourceState>,
+    pub catalogue: Evidence<Catalogue>,
+    /// Whether systemd would start apt's daily upgrade job.
+    pub daily_job: Evidence<bool>,
+    /// Whether these are only some of the sources, with no image to tell the rest or the architecture.
+    pub is_partial: bool,
+}
+
+/// A source with everything that was found out about it.
+#[derive(Debug)]
+pub struct SourceState {
+    /// Among all sources.
+    pub position: usize,
+    pub source: Source,
+    pub keyrings: Evidence<Vec<KeyFile>>,
+    /// From the last `apt-get update`.
+    pub cached: Evidence<Option<Index>>,
+    /// `None` unless the run is online or the repository is inside the image.
+    pub served: Option<Served>,
+}
+
+impl SourceState {
+    /// What the next `apt-get update` would get, or failing that what the last one got.
+    pub fn index(&self) -> Evidence<Option<&Index>> {
+        match self.served.as_ref().map(|served| &served.index) {
+            Some(Ok(index)) => Ok(Some(index)),
+            _ => Ok(self.cached.as_ref()?.as_ref()),
+        }
+    }
+
+    /// Whether the catalogue holds all that the repository serves now.
+    pub fn is_current(&self) -> bool {
+        self.served.as_ref().is_some_and(|served| served.is_complete)
+    }
+
+    /// Why the image gets no packages from this source. It completes "the source ...".
+    pub fn unusable(&self, architectures: &[String]) -> Option<String> {
+        let served = self.index().ok().flatten().map_or(&[][..], |index| &index.release.architectures);
+        self.source.unusable(architectures, served)
+    }
+}
+
+impl Apt {
+    pub fn native(&self) -> &str {
+        self.architectures.first().map_or("", String::as_str)
+    }
+
+    /// An image that does not list apt among its packages is taken for an old one.
+    pub fn is_at_least(&self, version: &str) -> bool {
+        self.version.as_ref().is_some_and(|ours| Scheme::Debian.compare(ours, version).is_ge())
+    }
+
+    pub fn repositories(&self) -> Vec<Repository> {
+        let repository = |state: &SourceState| Repository {
+            unusable: state.unusable(&self.architectures),
+            ..state.source.repository()
+        };
+        self.sources.iter().map(repository).collect()
+    }
+
+    /// The keys that vouch for a source's index, or the objections. `None` where there is no index.
+    pub fn signers<'a>(
+        &self,
+        state: &'a SourceState,
+        now: Timestamp,
+    ) -> Evidence<Option<Result<Vec<&'a Key>, Vec<String>>>> {
+        let verifier = self.verifier.as_ref()?;
+        Ok(state.index()?.map(|index| verifier.signers(index, &state.source.signed_by().fingerprints, now)))
+    }
+
+    /// Whether `installed` would be replaced if a list of `origin` came to offer `version`.
+    pub fn would_take(&self, catalogue: &Catalogue, installed: &Offer, origin: &Origin, version: &str) -> bool {
+        let origins = [&catalogue.origins[..], std::slice::from_ref(origin)].concat();
+        let mut offers = catalogue.offers_of(&installed.name).to_vec();
+        offers.push(Offer { version: version.into(), origin: catalogue.origins.len(), ..installed.clone() });
+        let replacement = Preferences::new(&self.pins, self.native(), &origins).replacement(installed, &offers);
+        !installed.held && replacement.is_some_and(|offer| offer.version == version)
+    }
+}

@@ -1,0 +1,74 @@
+//! The patterns of apt_preferences(5).
+
+use regex::{Regex, RegexBuilder};
+
+const MAX_COMPILED_BYTES: usize = 1 << 18;
+
+/// A glob or a `/regular expression/`, in any letter case. As in apt, one that is invalid matches nothing.
+#[derive(Clone, Debug)]
+pub enum Pattern {
+    Literal(String),
+    Expression(Option<Regex>),
+}
+
+impl Pattern {
+    pub fn new(text: &str) -> Self {
+        match text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) {
+            Some(expression) => Self::expression(expression),
+            None if text.contains(['*', '?', '[']) => Self::expression(&glob_to_expression(text)),
+            None => Self::Literal(text.into()),
+        }
+    }
+
+    pub fn expression(text: &str) -> Self {
+        Self::Expression(RegexBuilder::new(text).case_insensitive(true).size_limit(MAX_COMPILED_BYTES).build().ok())
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        match self {
+            Self::Literal(literal) => literal.eq_ignore_ascii_case(text),
+            Self::Expression(expression) => expression.as_ref().is_some_and(|it| it.is_match(text)),
+        }
+    }
+}
+
+fn glob_to_expression(glob: &str) -> String {
+    let mut expression = String::from("^");
+    let mut letters = glob.chars();
+    while let Some(letter) = letters.next() {
+        match (letter, letters.as_str().split_once(']').filter(|_| letter == '[')) {
+            ('*', _) => expression.push_str(".*"),
+            ('?', _) => expression.push('.'),
+            (_, Some((class, rest))) => {
+                let (negation, class) = class.strip_prefix(['!', '^']).map_or(("", class), |class| ("^", class));
+                expression.extend(["[", negation, &regex::escape(class).replace("\\-", "-"), "]"]);
+                letters = rest.chars();
+            }
+            _ => expression.push_str(&regex::escape(letter.encode_utf8(&mut [0; 4]))),
+        }
+    }
+    expression + "$"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matches_as_fnmatch_and_regexec_do() {
+        for (pattern, text, matches) in [
+            ("Debian", "debian", true),
+            ("Debian", "Debian-Security", false),
+            ("*nvidia*", "libnvidia-gl", true),
+            ("580.*", "5800", false),
+            ("5[0-7]?.*", "535.1", true),
+            ("5[!0-7]?.*", "535.1", false),
+            ("g++*", "g++-12", true),
+            ("/verbs/", "libibverbs1", true),
+            ("/^verbs/", "libibverbs1", false),
+            ("/(/", "(", false),
+        ] {
+            assert_eq!(Pattern::new(pattern).matches(text), matches, "{pattern} on {text}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! A source's URI, split as apt splits it. Only [`Uri::credentials`] gives the password away.
+
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Credentials {
+    pub user: String,
+    pub password: String,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Uri {
+    pub scheme: String,
+    pub credentials: Option<Credentials>,
+    /// Without the brackets of an IPv6 address.
+    pub host: String,
+    pub port: Option<u16>,
+    /// Starts and ends with a slash.
+    pub path: String,
+}
+
+impl Uri {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (scheme, rest) = text.split_once(':')?;
+        let rest = rest.strip_prefix("//").unwrap_or(rest);
+        let mut path_start = rest.find('/').unwrap_or(rest.len());
+        // apt takes `user:pass/word@host` for a host and a path, and fails. Either way it is a secret.
+        if let (Some((_, port)), Some(at)) = (rest[..path_start].rsplit_once(':'), rest.rfind('@'))
+            && at > path_start
+            && port.parse::<u16>().is_err()
+        {
+            path_start = rest[at..].find('/').map_or(rest.len(), |slash| at + slash);
+        }
+        let (authority, path) = rest.split_at(path_start);
+        let (login, address) = authority.rsplit_once('@').map_or((None, authority), |(login, at)| (Some(login), at));
+        let (host, port) = match address.rsplit_once(':') {
+            Some((host, port)) if !port.contains(']') => (host, port.parse().ok()),
+            _ => (address, None),
+        };
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let credentials = login.map(|login| {
+            let (user, password) = login.split_once(':').unwrap_or((login, ""));
+            Credentials { user: decode(user), password: decode(password) }
+        });
+        let slash = if path.ends_with('/') { "" } else { "/" };
+        let host = host.replace(['[', ']'], "");
+        Some(Self { scheme: scheme.into(), credentials, host, port, path: format!("{path}{slash}") })
+    }
+
+    /// The name under which apt keeps `relative` in its lists directory.
+    pub fn list_name(&self, relative: &str) -> String {
+        let relative = quote(relative, "+~");
+        let name = format!("{}{}{}{relative}", self.host, self.port_suffix(), self.path);
+        // The path was quoted for the request, so apt undoes that first.
+        quote(&percent_decode_str(&name).decode_utf8_lossy(), "\\|{}[]<>\"^~_=!@#$%^&*").replace('/', "_")
+    }
+
+    /// Whether it points into the image itself.
+    pub fn is_local(&self) -> bool {
+        matches!(self.scheme.as_str(), "file" | "copy")
+    }
+
+    fn port_suffix(&self) -> String {
+        self.port.map(|port| format!(":{port}")).unwrap_or_default()
+    }
+}
+
+fn quote(text: &str, special: &str) -> String {
+    let escape = |byte: u8| match byte.is_ascii_graphic() && !special.as_bytes().contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02x}"),
+    };
+    text.bytes().map(escape).collect()
+}
+
+impl fmt::Display for Uri {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { scheme, host, path, .. } = self;
+        let port = self.port_suffix();
+        match host.as_str() {
+            "" => write!(f, "{scheme}:{path}"),
+            _ if host.contains(':') => write!(f, "{scheme}://[{host}]{port}{path}"),
+            _ => write!(f, "{scheme}://{host}{port}{path}"),
+        }
+    }
+}
+
+impl fmt::Debug for Uri {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn is_shown_without_credentials() {
+        for (text, shown) in [
+            ("https://me:secret@repo.example/a", "https://repo.example/a/"),
+            ("https://secret@repo.example:8443", "https://repo.example:8443/"),
+            ("https://me:se@cret@repo.example/a/", "https://repo.example/a/"),
+            ("https://me:se/cret@repo.example/a", "https://repo.example/a/"),
+            ("http://repo.example:81/a@b", "http://repo.example:81/a@b/"),
+            ("http://[::1]:81/a", "http://[::1]:81/a/"),
+            ("file:///srv/repo", "file:/srv/repo/"),
+        ] {
+            assert_eq!(Uri::parse(text).unwrap().to_string(), shown);
+        }
+    }
+}

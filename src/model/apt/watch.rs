@@ -1,0 +1,35 @@
+//! The packages whose movement breaks a GPU image.
+
+use crate::model::version::major;
+
+const VERBS: [&str; 8] = [
+    "libibverbs1",
+    "ibverbs-providers",
+    "librdmacm1",
+    "librdmacm1t64",
+    "rdma-core",
+    "libibumad3",
+    "libibmad5",
+    "ibverbs-utils",
+];
+
+pub fn is_verbs(name: &str) -> bool {
+    VERBS.contains(&name)
+}
+
+/// NVIDIA's other packages have versions of their own, far below the driver's branch numbers.
+pub fn is_driver(name: &str, version: &str) -> bool {
+    const MARKS: [&str; 4] = ["nvidia", "cuda-drivers", "libcuda1", "libnvcuvid"];
+    const HARMLESS: [&str; 5] =
+        ["nvidia-modprobe", "nvidia-persistenced", "nvidia-settings", "nvidia-xconfig", "nvidia-detect"];
+    MARKS.iter().any(|mark| name.contains(mark))
+        && !HARMLESS.contains(&name)
+        && major(version).is_some_and(|branch| (300..1000).contains(&branch))
+}
+
+/// DOCA numbers rdma-core by year and month, sometimes with no other mark.
+pub fn is_ofed_version(version: &str) -> bool {
+    version.contains("mlnx")
+        || version.contains("OFED")
+        || major(version).is_some_and(|it| (1000..10_000).contains(&it))
+}

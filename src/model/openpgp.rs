@@ -1,0 +1,87 @@
+//! What an OpenPGP keyring holds and who signed a file. Whether that is good enough is the package manager's policy.
+
+use std::fmt;
+
+use jiff::Timestamp;
+
+/// Whether `name` has the form of a fingerprint or a long key id.
+pub fn is_key_name(name: &str) -> bool {
+    let digits = digits(name);
+    matches!(digits.len(), 16 | 40 | 64) && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+fn digits(name: &str) -> String {
+    name.replace(' ', "").to_ascii_uppercase().trim_start_matches("0X").into()
+}
+
+/// How a keyring is stored. Package managers accept some forms only under some file names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Binary,
+    Armoured,
+    /// GnuPG's own database, which `gpg --keyring FILE --import` writes.
+    Keybox,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Algorithm {
+    Rsa(u32),
+    Dsa(u32),
+    /// By GnuPG's name in lower case, such as `ed25519` or `nistp256`.
+    Other(String),
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Rsa(bits) => write!(f, "rsa{bits}"),
+            Self::Dsa(bits) => write!(f, "dsa{bits}"),
+            Self::Other(name) => f.write_str(name),
+        }
+    }
+}
+
+/// A primary key or a subkey. A subkey inherits its primary key's expiry and revocation.
+#[derive(Clone, Debug)]
+pub struct Key {
+    /// Upper-case hexadecimal, as are the two below.
+    pub fingerprint: String,
+    pub id: String,
+    /// The key's own fingerprint unless it is a subkey.
+    pub primary_fingerprint: String,
+    pub algorithm: Algorithm,
+    pub can_sign: bool,
+    pub expires: Option<Timestamp>,
+    pub revoked: bool,
+    /// The digests (`sha1`, `sha256`) of the self-signatures that vouch for the key. Empty if none verifies.
+    pub binding_digests: Vec<String>,
+}
+
+impl Key {
+    /// Whether `name`, a fingerprint or a long key id in any spacing or case, is this key or its primary key.
+    pub fn is_named(&self, name: &str) -> bool {
+        let name = &*digits(name);
+        name.len() >= 16
+            && (self.id == name || self.fingerprint.ends_with(name) || self.primary_fingerprint.ends_with(name))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Signature {
+    /// The long id of the key that the signature names.
+    pub issuer: String,
+    /// In lower case, such as `sha256`.
+    pub digest: String,
+    pub created: Option<Timestamp>,
+    pub expires: Option<Timestamp>,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    /// The mathematics hold. The key may still be expired, revoked or weak.
+    MadeBy(Key),
+    /// The key is known, and did not sign these bytes.
+    Mismatch,
+    UnknownKey,
+}

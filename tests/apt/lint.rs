@@ -1,0 +1,124 @@
+//! `imgvet lint`
+
+use serde_json::{Value, json};
+
+use crate::lab::{Debian, Lab, direct, only, statuses};
+use crate::repository::Repository;
+use crate::server::Reply;
+use crate::support::{Root, Run};
+
+fn lint(bom: &Value, arguments: &[&str]) -> Run {
+    let root = Root::debian();
+    direct(&[&["lint", &root.beside("bom.json", format!("{bom:#}")), "--format=json"], arguments].concat())
+}
+
+fn waves() -> Value {
+    json!({
+        "versions-wave1": {"doca-ofed": "3.1.0-091513", "libibverbs1": "2507mlnx58-1"},
+        "versions-wave2": {"nvidia-dkms-580-open": "580.105.08-0ubuntu1", "libnvidia-gl-580": "580.105.08-0ubuntu1"},
+        "versions-wave3": {"nvidia-imex": "580.105.08-1", "nvidia-modprobe": "590.1-1", "nvidia-container-toolkit": "1.18.0-1"},
+    })
+}
+
+#[test]
+fn a_consistent_bom_passes() {
+    let run = lint(&waves(), &[]);
+    assert_eq!(["bom.driver", "bom.order"].map(|check| statuses(run.has_only(&[]), check)), [["pass"]; 2]);
+}
+
+#[test]
+fn our_own_boms_pass() {
+    for bom in std::fs::read_dir(crate::support::repository().join("boms")).unwrap() {
+        direct(&["lint", bom.unwrap().path().to_str().unwrap(), "--format=json"]).has_only(&[]);
+    }
+}
+
+#[test]
+fn the_driver_has_one_version() {
+    for (name, version) in
+        [("nvidia-imex", "590.44.01-1"), ("nvidia-imex", ">= 590"), ("libnvidia-extra-570", "580.105.08-1")]
+    {
+        let mut bom = waves();
+        bom["versions-wave3"][name] = version.into();
+        lint(&bom, &[]).has_only(&[&format!("fail bom.driver {name}")]).says("bom.json:");
+    }
+}
+
+#[test]
+fn driver_branches_must_agree_with_no_exact_version() {
+    let bom = |packages| json!({"schema": 1, "packages": packages});
+    lint(&bom(json!({"nvidia-driver-580": "*", "nvidia-imex": "580.*"})), &[]).has_only(&[]);
+    for packages in [
+        json!({"nvidia-driver-580": "*", "nvidia-fabricmanager-590": "*"}),
+        json!({"nvidia-driver": "580.*", "nvidia-fabricmanager": "590.*"}),
+    ] {
+        only(&lint(&bom(packages), &[]), "fail", "bom.driver", "590");
+    }
+}
+
+#[test]
+fn ofed_comes_before_the_driver() {
+    let in_wave = |wave: &str| {
+        let mut bom = waves();
+        bom[wave]["doca-ofed"] = bom["versions-wave1"].as_object_mut().unwrap().remove("doca-ofed").unwrap();
+        lint(&bom, &[])
+    };
+    in_wave("versions-wave3").has_only(&["fail bom.order doca-ofed"]);
+    in_wave("versions-wave2").has_only(&["warn bom.order doca-ofed"]);
+}
+
+#[test]
+fn an_inbox_bom_has_nothing_of_ofed() {
+    let inbox = |key: &str, value| lint(&json!({"schema": 1, "rdma": {"stack": "inbox"}, key: value}), &[]);
+    inbox("packages", json!({"rdma-core": ">= 44", "libibverbs1": "< 2000mlnx"})).has_only(&[]);
+    for packages in
+        [json!({"mlnx-ofed-kernel-dkms": "*"}), json!({"libibverbs1": "2510.0.11-1"}), json!({"rdma-core": ">= 2507"})]
+    {
+        inbox("packages", packages).has_only(&["fail bom.stack stack"]);
+    }
+    inbox("sources", json!({"required": ["*/doca/*"]})).has_only(&["fail bom.stack stack"]);
+}
+
+#[test]
+fn nothing_is_both_required_and_forbidden() {
+    let bom = json!({"schema": 1, "packages": {"doca-ofed": "*"}, "forbidden_packages": ["doca-*"]});
+    lint(&bom, &[]).has_only(&["fail bom.forbidden doca-ofed"]);
+}
+
+#[test]
+fn a_bad_bom_is_an_error() {
+    lint(&json!({"schema": 1, "pakages": {}}), &[]).is_error("packages");
+}
+
+#[test]
+fn online_looks_for_each_pin_in_the_sources_that_it_is_given() {
+    let lab = Lab::new(Debian::Thirteen);
+    let (source, base) =
+        (lab.expand("--source=deb $URL/main stable main"), format!("--base={}", lab.root.path().display()));
+    let online = |packages, given: &str| lint(&json!({"schema": 1, "packages": packages}), &["--online", given]);
+    for given in [&source, &base] {
+        assert_eq!(online(json!({"hello": "1"}), given).has_only(&[]).status("sources.served", "hello"), "pass");
+        online(json!({"hello": "0.9"}), given).has_only(&["fail sources.served hello"]);
+    }
+    online(json!({"other": "1"}), &source).has_only(&["unknown sources.served other"]).says("--base");
+    online(json!({"other": "1"}), &base).has_only(&["fail sources.served other"]);
+
+    lab.publish_as(&Repository::new("main", &["hello 1"]), &[&lab.gpg.plain_key()], &[]);
+    only(&online(json!({"hello": "1"}), &base), "fail", "sources.signature", "NO_PUBKEY");
+}
+
+#[test]
+fn online_uses_the_repositories_that_the_bom_names() {
+    let lab = Lab::new(Debian::Thirteen);
+    lab.publish(&Repository::flat("doca/3.1", &["doca-ofed:arm64 3.1"]));
+    let url = lab.expand("$URL/doca/3.1/");
+    let agentbaker =
+        |version| lint(&json!({"versions": {"doca-ofed": version}, "doca-custom-repo": url}), &["--online"]);
+    let native = json!({"schema": 1, "packages": {"doca-ofed": "3.1"}, "sources": {"required": [format!("{url}*")]}});
+    for run in [agentbaker("3.1"), lint(&native, &["--online"])] {
+        assert_eq!(run.has_only(&[]).status("sources.served", "doca-ofed"), "pass");
+    }
+    agentbaker("3.0").has_only(&["fail sources.served doca-ofed"]);
+    lab.server.always(Reply::Status(503));
+    only(&agentbaker("3.1"), "unknown", "sources.index", "503");
+}

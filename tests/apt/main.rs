@@ -1,0 +1,16 @@
+//! Sources, keys, drift, `imgvet lint` and waivers, judged beside the real apt of Debian 12 and Debian 13.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod drift;
+mod gpg;
+mod lab;
+mod lint;
+mod online;
+mod policy;
+mod repository;
+mod server;
+mod sources;
+mod update;
+mod waivers;

@@ -1,0 +1,111 @@
+//! What a BOM asks of sources and keys, and good real images.
+
+use serde_json::json;
+
+use crate::lab::{Debian, KEYRING, LIST, Lab, only, statuses};
+use crate::support::{Root, imgvet};
+
+#[test]
+fn real_images_raise_nothing() {
+    for debian in Debian::BOTH {
+        let run = imgvet(["check", debian.image().to_str().unwrap(), "--format=json", "--only=sources.*"]);
+        assert!(statuses(run.has_only(&[]), "sources.keyring").contains(&"pass"), "{}", run.stdout);
+    }
+}
+
+#[test]
+fn required_and_forbidden_sources_are_matched_by_url() {
+    let lab = Lab::new(Debian::Thirteen);
+    let check = |sources| lab.check_bom(json!({"sources": sources}), &[]);
+    let run = check(json!({"required": ["$URL/main", "*/main/*", "*/main stable"], "forbidden": ["*/doca/latest/*"]}));
+    assert_eq!(statuses(run.has_only(&[]), "sources.required"), ["pass"; 3]);
+    assert_eq!(run.report["inventory"]["sources"], json!([lab.expand("$URL/main/ stable")]));
+    check(json!({"required": ["*/cuda/*"]})).has_only(&["fail sources.required */cuda/*"]);
+    check(json!({"forbidden": ["*/main/*"]})).has_only(&["fail sources.forbidden */main/*"]).says("sources.list:1");
+    lab.write(LIST, "# deb $URL/main stable main\n");
+    check(json!({"required": ["*/main/*"], "forbidden": ["*/main/*"]})).has_only(&["fail sources.required */main/*"]);
+}
+
+fn ubuntu_arm64(line: &str) -> Root {
+    let root = Root::new("ID=ubuntu\nVERSION_ID=\"24.04\"\nVERSION_CODENAME=noble\n", "arm64");
+    let gpg = crate::gpg::Gpg::new();
+    root.write("/etc/apt/trusted.gpg.d/vendor.asc", gpg.armoured(&gpg.plain_key())).write(LIST, line);
+    root
+}
+
+fn sources_of(root: &Root, bom: &str) -> crate::support::Run {
+    root.check(&["--only=sources.*", "--bom", &root.beside("bom.json", bom)])
+}
+
+#[test]
+fn a_required_source_for_another_architecture_fails() {
+    let (arm, x86) = (
+        "deb [arch=arm64] https://repo.example/cuda/sbsa /\n",
+        "deb [arch=amd64] https://repo.example/cuda/x86_64 /\n",
+    );
+    let bom = r#"{"schema": 1, "sources": {"required": ["https://repo.example/cuda/*"]}}"#;
+    sources_of(&ubuntu_arm64(&format!("{x86}{arm}")), bom).has_only(&[]);
+    only(&sources_of(&ubuntu_arm64(x86), bom), "fail", "sources.required", "is only for amd64");
+    only(&sources_of(&ubuntu_arm64(x86), r#"{"schema": 1}"#), "warn", "sources.architecture", "the image is arm64");
+}
+
+#[test]
+fn a_source_for_another_release_is_a_warning() {
+    let check =
+        |entry: &str| sources_of(&ubuntu_arm64(&format!("deb https://repo.example/{entry}")), r#"{"schema": 1}"#);
+    for ours in ["ubuntu noble-updates main", "ubuntu2404/sbsa /", "ubuntu24.04/arm64-sbsa/ ./", "tools stable main"] {
+        check(ours).has_only(&[]);
+    }
+    for (theirs, name) in
+        [("ubuntu jammy-security main", "jammy"), ("ubuntu2204/sbsa /", "ubuntu2204"), ("debian12/ ./", "debian12")]
+    {
+        only(&check(theirs), "warn", "sources.release", name);
+    }
+}
+
+#[test]
+fn an_ofed_image_has_the_doca_repository_of_its_bom() {
+    let bom = r#"{"versions": {"doca-ofed": "3.1.0"}, "doca-custom-repo": "https://repo.example/doca/3.1.0/"}"#;
+    let (pinned, latest) = ("deb https://repo.example/doca/3.1.0 ./\n", "deb https://repo.example/doca/latest ./\n");
+    assert_eq!(statuses(sources_of(&ubuntu_arm64(pinned), bom).has_only(&[]), "sources.doca"), ["pass"]);
+    only(&sources_of(&ubuntu_arm64(latest), bom), "fail", "sources.doca", "doca/3.1.0");
+    only(&sources_of(&ubuntu_arm64(&format!("{pinned}{latest}")), bom), "warn", "sources.doca", "doca/latest");
+}
+
+#[test]
+fn the_bom_names_the_keys_that_it_expects() {
+    let lab = Lab::new(Debian::Twelve);
+    let next = lab.gpg.plain_key();
+    let check = |keys: &[&str]| lab.check_bom(json!({"sources": {"fingerprints": {"*/main/*": keys}}}), &[]);
+    assert_eq!(
+        statuses(check(&[&lab.key.to_lowercase(), &lab.key[24..]]).has_only(&[]), "sources.fingerprints"),
+        ["pass"]
+    );
+    only(&check(&[&lab.key, &next]), "fail", "sources.fingerprints", &format!("lacks key {next}"));
+    check(&[&lab.key[32..]]).is_error("16 hexadecimal digits");
+
+    lab.write_bytes(KEYRING, &[lab.gpg.binary(&lab.key), lab.gpg.binary(&next)].concat());
+    lab.update();
+    only(&check(&[&next]), "warn", "sources.fingerprints", "a key that the BOM does not name");
+}
+
+#[test]
+fn a_cached_index_shows_a_keyring_that_was_replaced() {
+    for debian in Debian::BOTH {
+        let lab = Lab::new(debian);
+        lab.update();
+        lab.write_bytes(KEYRING, &lab.gpg.binary(&lab.gpg.plain_key()));
+        let requests = lab.server.requests().len();
+        only(&lab.check(&[]), "fail", "sources.signature", &format!("get key {} ", &lab.key[24..]));
+        assert_eq!(lab.server.requests().len(), requests, "nothing is fetched without --online");
+    }
+}
+
+#[test]
+fn unreadable_sources_are_never_absent() {
+    let lab = Lab::new(Debian::Twelve);
+    lab.root.link("/etc/apt/sources.list.d/loop.list", "loop.list");
+    let run = lab.check_bom(json!({"sources": {"forbidden": ["*/doca/*"]}}), &[]);
+    let unknown = |check| format!("unknown sources.{check} /etc/apt/sources.list.d/loop.list");
+    run.has_only(&[&unknown("syntax"), &unknown("forbidden")]);
+}
