@@ -3,10 +3,12 @@
 mod check;
 mod cli;
 mod collect;
+mod hw;
 mod image;
 mod model;
 mod net;
 mod online;
+mod probe;
 mod report;
 
 fn main() -> std::process::ExitCode {

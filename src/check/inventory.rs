@@ -14,7 +14,7 @@ pub fn summarise(context: &Context) -> Inventory {
         driver: None,
         packages: context.packages().ok().flatten().map(versions),
         sources: context.facts.repositories.as_ref().ok().map(|all| all.iter().map(|it| it.name.clone()).collect()),
-        hardware: None,
+        hardware: context.facts.live.as_ref().ok().map(super::live::models),
     }
 }
 

@@ -4,6 +4,7 @@ mod disk;
 mod inventory;
 mod kernel;
 mod lint;
+mod live;
 mod os;
 mod packages;
 mod run;
@@ -31,6 +32,13 @@ const TABLE: &[&[Check]] = &[
     packages::STATE,
     sources::CHECKS,
     lint::CHECKS,
+    live::NICS,
+    live::GPUS,
+    live::MACHINE,
+    live::ACCESS,
+    live::PCI,
+    live::GPUDIRECT,
+    live::BANDWIDTH,
     waivers::CHECKS,
 ];
 
@@ -74,6 +82,16 @@ impl<'a> Context<'a> {
     /// The target kernel's release, if it is installed.
     pub fn target_release(&self) -> Evidence<Option<&str>> {
         Ok(self.target.as_ref()?.release())
+    }
+
+    /// The target kernel, if it is not this release.
+    pub fn other_kernel_than(&self, running: &str) -> Option<&str> {
+        match &self.target {
+            Ok(Choice::Chosen { release, .. }) => Some(release.as_str()).filter(|release| *release != running),
+            Ok(Choice::Missing { wanted }) => Some(wanted.as_str()).filter(|wanted| *wanted != running),
+            Err(_) if self.policy.names_a_kernel() => Some("which could not be found out"),
+            _ => None,
+        }
     }
 
     /// Whether a capability is asked for, or is peermem on an image that loads it at boot.

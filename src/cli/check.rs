@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use miette::{IntoDiagnostic, bail, miette};
 
 use super::output::Output;
-use super::{input, profiles, this_run};
+use super::{input, live, profiles, this_run};
 use crate::image::target::{self, Target};
 use crate::model::bom::Bom;
 use crate::model::capability::Capability;
@@ -50,6 +50,8 @@ pub struct Arguments {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
+    live: live::Arguments,
+    #[command(flatten)]
     output: Output,
 }
 
@@ -61,6 +63,7 @@ pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
 fn report(arguments: &Arguments) -> miette::Result<Report> {
     let only: Vec<_> = arguments.only.iter().map(|pattern| pattern.trim().to_owned()).collect();
     let selection = check::select(&stages(arguments)?, &only).map_err(|cause| miette!("{cause}"))?;
+    arguments.live.validate(&selection.needs())?;
     let (profile, profile_file) = arguments.profile.as_deref().map(profiles::load).transpose()?.unzip();
     let named_bom = arguments.bom.as_deref().map(input::bom).transpose()?;
     let target = target::open(arguments.target.as_deref(), arguments.partition.as_deref())?;
@@ -70,7 +73,7 @@ fn report(arguments: &Arguments) -> miette::Result<Report> {
     bom.waivers.extend(input::waivers(arguments.waivers.as_deref())?);
     let policy = Policy {
         bom,
-        profile: profile.unwrap_or_default(),
+        profile: arguments.live.narrow(profile.unwrap_or_default()),
         require: arguments.require.iter().copied().collect(),
         kernel: arguments.kernel.clone(),
         named_stages: arguments.stage.clone(),
@@ -78,7 +81,8 @@ fn report(arguments: &Arguments) -> miette::Result<Report> {
         now: jiff::Timestamp::now(),
     };
     let run = Run { bom: bom_file, profile: profile_file, only, strict: arguments.strict, ..this_run() };
-    let facts = collect::facts(&target, &policy, &selection.needs());
+    let mut facts = collect::facts(&target, &policy, &selection.needs());
+    arguments.live.add_facts(&mut facts, &policy, &selection.needs())?;
     Ok(check::judge(&policy, &facts, &selection, run, &target.name))
 }
 

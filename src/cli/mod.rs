@@ -1,11 +1,13 @@
 //! Arguments, wiring and exit codes.
 
+mod bench;
 mod check;
 mod explain;
 mod failure;
 mod fleet;
 mod input;
 mod lint;
+mod live;
 mod manual;
 mod output;
 mod profiles;
@@ -17,6 +19,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::model::report::Run;
+use crate::probe::child;
 
 /// Says whether a GPU VM image will really do RDMA
 ///
@@ -32,6 +35,8 @@ struct Arguments {
 enum Command {
     /// Judge an image, or the running system
     Check(Box<check::Arguments>),
+    /// Measure RDMA or GPU bandwidth, and verify the bytes
+    Bench(bench::Arguments),
     /// Give one verdict on the reports of many nodes
     Fleet(fleet::Arguments),
     /// Render a saved report again
@@ -51,9 +56,13 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    if std::env::args_os().skip(1).eq([child::SUBCOMMAND]) {
+        return child::main();
+    }
     let outcome = match Arguments::try_parse().map(|arguments| arguments.command) {
         Err(usage) => return failure::usage(&usage),
         Ok(Command::Check(arguments)) => check::run(&arguments),
+        Ok(Command::Bench(arguments)) => bench::run(&arguments),
         Ok(Command::Fleet(arguments)) => fleet::run(&arguments),
         Ok(Command::Report(arguments)) => report::run(&arguments),
         Ok(Command::Schema(arguments)) => schema::run(&arguments),

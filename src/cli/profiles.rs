@@ -15,7 +15,7 @@ macro_rules! built_in {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../profiles/", $name, ".json")))),*] };
 }
 
-const BUILT_IN: &[(&str, &str)] = built_in![];
+const BUILT_IN: &[(&str, &str)] = built_in!["soft-roce"];
 const MAX_ANCESTORS: usize = 16;
 
 #[derive(clap::Args)]

@@ -31,9 +31,9 @@ pub struct Target {
 
 /// With no path, the target is the running system. `partition` names a disk's root.
 pub fn open(path: Option<&Path>, partition: Option<&str>) -> miette::Result<Target> {
-    let name = path.map_or("/".into(), shown);
+    let name = path.map_or_else(|| running_system().name, shown);
     let opened = match path {
-        None => Ok(Target::new(TargetKind::Live, &name, Image::new(Directory("/".into())))),
+        None => Ok(running_system()),
         Some(path) => open_path(path, &name, partition),
     };
     let target = opened.into_diagnostic().wrap_err_with(|| format!("cannot read the target {name}"))?;
@@ -41,6 +41,12 @@ pub fn open(path: Option<&Path>, partition: Option<&str>) -> miette::Result<Targ
         miette::bail!("--partition is for a disk, and {name} is not one");
     }
     Ok(target)
+}
+
+/// `IMGVET_SYSTEM_ROOT` puts another directory in the place of `/`, with its own sys, proc and dev.
+pub fn running_system() -> Target {
+    let root = std::env::var_os("IMGVET_SYSTEM_ROOT").filter(|root| !root.is_empty()).unwrap_or("/".into());
+    Target::new(TargetKind::Live, &root.to_string_lossy(), Image::new(Directory(root.clone().into())))
 }
 
 impl Target {

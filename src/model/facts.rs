@@ -4,6 +4,8 @@ use super::apt::Apt;
 use super::disk::Disk;
 use super::evidence::{Evidence, not_collected};
 use super::kernel::Kernel;
+use super::live::hardware::Live;
+use super::live::plan::Trial;
 use super::measurement::Measurement;
 use super::os::Os;
 use super::packages::Packages;
@@ -37,6 +39,7 @@ pub struct Facts {
     pub repositories: Evidence<Vec<Repository>>,
     /// `None` where the image has no apt.
     pub apt: Evidence<Option<Apt>>,
+    pub live: Evidence<Live>,
     pub measurements: Vec<Measurement>,
 }
 
@@ -51,8 +54,14 @@ impl Facts {
             kernels: not_collected("the list of kernels"),
             repositories: not_collected("the repositories"),
             apt: not_collected("apt's settings"),
+            live: not_collected("the hardware"),
             measurements: Vec::new(),
         }
+    }
+
+    pub fn add_live(&mut self, live: Evidence<Live>) {
+        self.measurements.extend(live.iter().flat_map(|live| &live.trials).filter_map(Trial::measurement));
+        self.live = live;
     }
 
     /// The native architecture, by Debian's name.

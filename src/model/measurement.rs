@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::live::test::Name;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Measurement {
@@ -15,7 +18,7 @@ pub struct Measurement {
     pub bytes: u64,
     /// `Gb/s` and `GB/s` (both decimal), `Mmsg/s`, or `us` for a latency.
     pub unit: String,
-    /// The median of the samples.
+    /// Taken from the samples as the method's `statistic` says, and else their median.
     pub value: f64,
     pub samples: Vec<f64>,
     /// Whether the bytes were compared at the far end and found right.
@@ -43,8 +46,22 @@ pub struct Method {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hardware: Option<String>,
     /// What was chosen and bears on the figure: queue depth, QPs, MTU and so on.
-    pub settings: BTreeMap<String, serde_json::Value>,
+    pub settings: BTreeMap<String, Value>,
     /// What was seen on the way, and may differ between equal runs.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub observed: BTreeMap<String, serde_json::Value>,
+    pub observed: BTreeMap<String, Value>,
+}
+
+impl Measurement {
+    /// One of imgvet's own, whose bytes were found right. Its trial supplies the subject and the floor.
+    pub fn verified(name: Name, bytes: u64, value: f64, samples: Vec<f64>, method: Method) -> Self {
+        let (unit, subject) = (name.unit().into(), String::new());
+        Self { name: name.to_string(), subject, bytes, unit, value, samples, verified: true, method, floor: None }
+    }
+}
+
+/// The members of a JSON object that are not null.
+pub fn members(object: Value) -> BTreeMap<String, Value> {
+    let Value::Object(members) = object else { return BTreeMap::new() };
+    members.into_iter().filter(|(_, value)| !value.is_null()).collect()
 }

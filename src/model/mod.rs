@@ -13,6 +13,7 @@ pub mod fleet;
 pub mod inventory;
 pub mod kernel;
 pub mod listing;
+pub mod live;
 pub mod measurement;
 pub mod openpgp;
 pub mod os;

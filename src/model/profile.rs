@@ -12,6 +12,8 @@ use super::bom::BootSpec;
 use super::capability::Capability;
 use super::disk::DiskSpec;
 use super::document::Document;
+use super::live::floor::{self, Floor};
+use super::live::spec::{Gpus, Nics};
 use super::quantity::Size;
 
 pub const SCHEMA: u32 = 1;
@@ -40,6 +42,13 @@ pub struct Profile {
     pub secure_boot: Option<bool>,
     /// The least locked memory that logins and services must get: a size, or `unlimited`.
     pub memlock: Option<Memlock>,
+    #[serde(default)]
+    pub gpus: Gpus,
+    #[serde(default)]
+    pub nics: Nics,
+    /// What the bandwidth stage measures, and the figures that it must reach.
+    #[serde(default)]
+    pub floors: Vec<Floor>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -77,12 +86,14 @@ impl Profile {
     pub fn parse(name: &str, bytes: &[u8]) -> miette::Result<Self> {
         let document = Document::new(name, bytes)?;
         document.require_compatible(SCHEMA)?;
-        document.read()
+        let profile: Self = document.read()?;
+        floor::validate(&profile.floors, &document)?;
+        Ok(profile)
     }
 
     /// The driver of the machine's RDMA NICs.
     pub fn nic_driver(&self) -> &str {
-        "mlx5"
+        self.nics.driver.as_deref().unwrap_or("mlx5")
     }
 
     /// This profile laid over the one that it extends.

@@ -44,6 +44,12 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
+/// At least three significant digits, and no exponent.
+pub fn figure(value: f64) -> String {
+    let decimals = if value.is_normal() { (2.0 - value.abs().log10().floor()).clamp(1.0, 9.0) } else { 0.0 };
+    format!("{value:.*}", decimals as usize)
+}
+
 /// "1 warning", "2 warnings".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -2,12 +2,7 @@
 
 use crate::model::measurement::{Measurement, Method};
 use crate::model::quantity::Size;
-
-/// At least three significant digits, and no exponent.
-pub fn figure(value: f64) -> String {
-    let decimals = if value.is_normal() { (2.0 - value.abs().log10().floor()).clamp(1.0, 9.0) } else { 0.0 };
-    format!("{value:.*}", decimals as usize)
-}
+pub use crate::model::text::figure;
 
 /// Empty for a figure whose tool does not say what size it moved.
 pub fn size(bytes: u64) -> String {

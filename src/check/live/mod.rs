@@ -1,0 +1,140 @@
+//! `device.*` and `bandwidth.*`: what the running system's hardware is and does.
+
+mod access;
+mod bandwidth;
+mod gpudirect;
+mod gpus;
+mod nics;
+mod pci;
+
+use std::collections::BTreeMap;
+
+use super::{Check, Context, Outcome};
+use crate::model::capability::Capability;
+use crate::model::facts::Need;
+use crate::model::finding::{Finding, Status};
+use crate::model::live::hardware::{Gpu, Live, LoadedModule};
+use crate::model::live::port::Port;
+use crate::model::report::Stage;
+use crate::model::text::{list, shell_word};
+
+pub const NICS: &[Check] = nics::CHECKS;
+pub const GPUS: &[Check] = gpus::CHECKS;
+pub const ACCESS: &[Check] = access::CHECKS;
+pub const PCI: &[Check] = pci::CHECKS;
+pub const GPUDIRECT: &[Check] = gpudirect::CHECKS;
+pub const BANDWIDTH: &[Check] = bandwidth::CHECKS;
+
+const OFFLINE_HINT: &str =
+    "run imgvet on a machine that has the hardware; on a builder that has none, pass --stage image";
+
+pub const MACHINE: &[Check] = &[
+    Check {
+        id: "device.hardware",
+        stage: Stage::Device,
+        needs: &[Need::Device],
+        summary: "There is hardware for the device stage, and for each required capability, to be tried on",
+        why: "A run that found nothing to test must not pass as if it had. Hardware that nothing asks for is tested if \
+              it is there, and skipped if not.",
+        remedy: OFFLINE_HINT,
+        run: |context| Machine::judge(context, hardware),
+    },
+    Check {
+        id: "device.modules",
+        stage: Stage::Device,
+        needs: &[Need::Device],
+        summary: "The loaded RDMA and NVIDIA modules are the ones on disk",
+        why: "After a driver is installed, or with a stale initramfs, the kernel runs other modules than the image \
+              holds, so the live stages would vouch for the wrong ones. Modules are compared by build id.",
+        remedy: "rebuild the initramfs and reboot, then run imgvet again",
+        run: |context| Machine::judge(context, modules),
+    },
+];
+
+/// The running system, and those of its ports and GPUs that the run is about.
+struct Machine<'a> {
+    context: &'a Context<'a>,
+    live: &'a Live,
+    ports: Vec<&'a Port>,
+    gpus: Vec<&'a Gpu>,
+}
+
+impl Machine<'_> {
+    /// What holds under another kernel than the target says nothing of the image, for better or worse.
+    fn judge(context: &Context, check: fn(&Machine) -> Vec<Finding>) -> Outcome {
+        let (live, profile) = (context.facts.live.as_ref()?, &context.policy.profile);
+        let (ports, gpus) = (profile.nics.select(&live.ports), profile.gpus.select(live.gpus()));
+        let findings = check(&Machine { context, live, ports, gpus });
+        let Some(target) = context.other_kernel_than(&live.kernel) else { return Ok(findings) };
+        if findings.iter().all(|finding| finding.status == Status::Skip) {
+            return Ok(findings);
+        }
+        let finding = Finding::unknown(&live.kernel, format!("the running kernel is not the target, {target}"));
+        let fix = format!(
+            "boot {target}, pass --stage image, or judge the running one with --kernel {}",
+            shell_word(&live.kernel)
+        );
+        Ok(vec![finding.expected(target).found(&live.kernel).fix(fix)])
+    }
+
+    fn is_named(&self, stage: Stage) -> bool {
+        self.context.policy.named_stages.contains(&stage)
+    }
+
+    /// The ports that could reach a GPU's memory.
+    fn hardware_ports(&self) -> Vec<&Port> {
+        self.ports.iter().copied().filter(|port| !port.is_software).collect()
+    }
+
+    fn required(&self) -> impl Iterator<Item = Capability> {
+        Capability::ALL.into_iter().filter(|capability| self.context.requires(*capability))
+    }
+}
+
+fn hardware(machine: &Machine) -> Vec<Finding> {
+    let live = machine.live;
+    let lacking = [(machine.hardware_ports().is_empty(), "no RDMA NIC"), (!live.has_gpu(), "no GPU")];
+    let lacking: Vec<_> = lacking.into_iter().filter_map(|(lacks, what)| lacks.then_some(what)).collect();
+    let (subject, message) = if !lacking.is_empty() && machine.required().next().is_some() {
+        (
+            list(machine.required()),
+            format!("it is required, and this machine has {} to try it on", lacking.join(" and ")),
+        )
+    } else if machine.is_named(Stage::Device) && machine.ports.is_empty() && !live.has_gpu() {
+        ("machine".into(), format!("the stage found no hardware: {}; {}", live.why_no_port(), live.why_no_gpu()))
+    } else {
+        return Vec::new();
+    };
+    vec![Finding::unknown(subject, message).follows("device.nics", "*").follows("device.gpus", "*")]
+}
+
+fn modules(machine: &Machine) -> Vec<Finding> {
+    let judge = |module: &LoadedModule| match (&module.file, &module.build_id) {
+        (Err(unreadable), _) => Finding::unreadable(&module.name, unreadable),
+        (Ok(None), _) => Finding::skip(&module.name, "not compared: the running kernel's modules.dep does not list it"),
+        (Ok(Some(file)), Some(loaded)) if file.build_id.as_ref() == Some(loaded) => {
+            Finding::pass(&module.name, "the loaded module is the one on disk").evidence(&file.path)
+        }
+        (Ok(Some(file)), Some(_)) if file.build_id.is_some() => {
+            let version = module.version.as_ref().map(|version| format!(", version {version},")).unwrap_or_default();
+            Finding::fail(&module.name, format!("the loaded module{version} is another build than the one on disk"))
+                .evidence_from([format!("/sys/module/{}", module.name), file.path.clone()])
+        }
+        (Ok(Some(_)), _) => Finding::skip(&module.name, "not compared: it has no build id"),
+    };
+    match &machine.live.modules {
+        _ if machine.ports.is_empty() && !machine.live.has_gpu() => Vec::new(),
+        Ok(modules) => modules.iter().map(judge).collect(),
+        Err(unreadable) => vec![Finding::unreadable("modules", unreadable)],
+    }
+}
+
+/// The models of the GPUs and NICs, each with its count.
+pub fn models(live: &Live) -> BTreeMap<String, usize> {
+    let nics = live.ports.iter().map(|port| port.model.as_ref().unwrap_or(&port.driver));
+    let mut counts = BTreeMap::new();
+    for model in nics.chain(live.gpus().iter().map(|gpu| &gpu.model)) {
+        *counts.entry(model.clone()).or_default() += 1;
+    }
+    counts
+}

@@ -1,0 +1,138 @@
+//! Asks the running system's hardware, and measures it.
+
+pub mod child;
+mod gpu;
+mod modules;
+mod pattern;
+mod pci;
+mod ports;
+mod rdma;
+mod setup;
+mod stop;
+mod supervisor;
+pub mod system;
+mod trials;
+mod vendor;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+pub use rdma::{Peer, Side};
+use rustix::process::{Resource, geteuid, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+use setup::Journal;
+pub use stop::stop;
+use supervisor::Supervisor;
+use system::System;
+
+use crate::model::capability::Capability;
+use crate::model::evidence::Evidence;
+use crate::model::live::hardware::{Live, UserAccess, VendorFault};
+use crate::model::live::plan::{self, Order};
+use crate::model::live::test::{Memory, Topology};
+use crate::model::profile::{Memlock, Profile};
+use crate::model::quantity::Size;
+
+pub struct Request<'a> {
+    pub profile: &'a Profile,
+    pub measure: Measure,
+    pub peer: Option<Peer>,
+    /// Interfaces that get a Soft-RoCE link for the length of the run.
+    pub soft_roce: &'a [String],
+    pub gid_index: Option<u8>,
+    pub user: Option<&'a str>,
+    /// How long a driver or a peer may leave a step unanswered.
+    pub patience: Duration,
+    /// Tells of progress.
+    pub note: fn(&str),
+}
+
+pub enum Measure {
+    Nothing,
+    /// The profile's floors, and then a short test of what is required or is there.
+    Everything {
+        required: BTreeSet<Capability>,
+    },
+    Only(Vec<Order>),
+}
+
+/// `Err` if what the request asks to have set up could not be.
+pub fn observe(request: &Request) -> Result<Evidence<Live>, String> {
+    stop::guarded(|| {
+        let mut journal = Journal::open(request.note);
+        let prepared =
+            request.soft_roce.iter().try_for_each(|interface| setup::soft_roce::add(&mut journal, interface));
+        let live = prepared.map(|()| examine(request, &mut journal));
+        let leftovers = journal.close();
+        live.map(|live| live.map(|live| Live { leftovers, ..live }))
+    })
+}
+
+fn examine(request: &Request, journal: &mut Journal) -> Evidence<Live> {
+    let supervisor = Supervisor::new(request.patience, request.note);
+    let mut live = survey(request, &supervisor)?;
+    let orders = match &request.measure {
+        Measure::Nothing => Vec::new(),
+        Measure::Only(orders) => orders.clone(),
+        Measure::Everything { required } => {
+            let two_port = (!request.profile.nics.pairs.is_empty()).then_some(Topology::TwoPort);
+            let topologies: Vec<_> =
+                two_port.into_iter().chain(request.peer.as_ref().map(|_| Topology::TwoHost)).collect();
+            plan::orders(request.profile, &live, required, &topologies)
+        }
+    };
+    live.trials = trials::Stage { live: &live, request, supervisor: &supervisor, journal }.run(&orders);
+    Ok(live)
+}
+
+fn survey(request: &Request, supervisor: &Supervisor) -> Evidence<Live> {
+    let system = System::open();
+    let ports = ports::read(&system)?;
+    let listens = request.peer.as_ref().is_some_and(|peer| matches!(peer.side, Side::Listen(_)));
+    let needs = |test: fn(Option<Memory>) -> bool| match &request.measure {
+        Measure::Only(orders) => listens || orders.iter().any(|order| test(order.test.memory())),
+        _ => true,
+    };
+    let (verbs, cuda) = std::thread::scope(|scope| {
+        let cuda = needs(|memory| memory != Some(Memory::Host)).then(|| scope.spawn(|| vendor::ask_cuda(supervisor)));
+        let verbs = needs(|memory| memory.is_some()).then(|| vendor::ask_verbs(supervisor, None));
+        (
+            verbs.map(|asked| asked.unwrap_or_else(|cause| Err(VendorFault::Failed(cause)))),
+            cuda.and_then(|asked| asked.join().ok()),
+        )
+    });
+    let verbs = verbs.unwrap_or(Err(VendorFault::NotAsked));
+    let opened = verbs.iter().flat_map(|devices| devices.listed.values().flatten());
+    let direct = opened.filter_map(|device| device.data_direct.as_deref().ok());
+    let functions: Vec<_> = ports.iter().filter_map(|port| port.pci.as_deref()).chain(direct).collect();
+    let mut nodes = BTreeMap::new();
+    for port in &ports {
+        if let Some(path) = ports::node(&system, &port.device)? {
+            nodes.insert(port.device.clone(), (system.files.stat(&path).ok().flatten().map(|node| node.mode), path));
+        }
+    }
+    let kernel = system.required("/proc/sys/kernel/osrelease")?;
+    Ok(Live {
+        pci: pci::read(&system, &functions)?,
+        modules: modules::read(&system, &kernel),
+        memlock: getrlimit(Resource::Memlock).current.map_or(Memlock::Unlimited, |bytes| Memlock::Bytes(Size(bytes))),
+        may_lock_any: capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK)),
+        user: user_access(request, supervisor, &system),
+        cuda: cuda.unwrap_or(Err(VendorFault::NotAsked)),
+        trials: Vec::new(),
+        leftovers: Vec::new(),
+        kernel,
+        ports,
+        verbs,
+        nodes,
+    })
+}
+
+fn user_access(request: &Request, supervisor: &Supervisor, system: &System) -> Option<UserAccess> {
+    let user = request.user.or(geteuid().is_root().then_some("nobody"));
+    (request.user.is_some() || request.profile.nics.ordinary_users == Some(true)).then(|| UserAccess {
+        name: user.map_or_else(|| format!("user {}", geteuid().as_raw()), String::from),
+        verbs: vendor::ask_verbs(supervisor, user),
+        selinux_not_covered: geteuid().is_root() && system.number("/sys/fs/selinux/enforce") == Some(1),
+    })
+}

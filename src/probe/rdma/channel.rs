@@ -1,0 +1,166 @@
+//! The conversation between the two ends of a measurement, whether they are two threads or two hosts.
+
+use std::cell::Cell;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::end::Address;
+use super::tally::Tally;
+use crate::hw::Outcome;
+use crate::hw::verbs::Remote;
+use crate::model::live::test::RdmaTest;
+use crate::model::quantity::Period;
+
+const MAX_MESSAGE_BYTES: u64 = 256 << 10;
+const BACKLOG: usize = 16;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    Challenge {
+        version: u32,
+        nonce: [u8; 32],
+    },
+    Proof(Vec<u8>),
+    /// Which of how many connections this is, and the tests to run on it.
+    Request {
+        lane: usize,
+        lanes: usize,
+        tests: Vec<RdmaTest>,
+    },
+    Card(Card),
+    Ready,
+    /// The sender has its samples.
+    Timed,
+    /// The sender has stopped, and this many of its messages completed.
+    Sent(u64),
+    Tally(Box<Tally>),
+    Failed(String),
+    /// Ends each test, however it went, so that the next starts in step.
+    Over,
+}
+
+/// What an end tells the other so that it can connect.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Card {
+    pub address: Address,
+    pub qps: Vec<u32>,
+    /// The region that the other end writes or reads.
+    pub region: Option<Remote>,
+    /// Of the pattern in its source.
+    pub seed: u64,
+}
+
+pub struct Channel {
+    outlet: Outlet,
+    inbox: Receiver<Outcome<Message>>,
+    held: Cell<Option<Message>>,
+    /// How long the other end may stay silent.
+    pub patience: Duration,
+}
+
+enum Outlet {
+    Thread(SyncSender<Outcome<Message>>),
+    Host(TcpStream),
+}
+
+const GONE: &str = "the other end went away: its connection closed";
+
+impl Channel {
+    pub fn between_threads(patience: Duration) -> (Self, Self) {
+        let ((to_far, far), (to_near, near)) = (sync_channel(BACKLOG), sync_channel(BACKLOG));
+        let channel = |outlet, inbox| Self { outlet: Outlet::Thread(outlet), inbox, held: Cell::new(None), patience };
+        (channel(to_far, near), channel(to_near, far))
+    }
+
+    pub fn over(stream: TcpStream, patience: Duration) -> Outcome<Self> {
+        let prepared = stream.set_nodelay(true).and(stream.set_write_timeout(Some(patience))).and(stream.try_clone());
+        let mut reader = BufReader::new(prepared.map_err(|error| format!("cannot use the connection: {error}"))?);
+        let (sender, inbox) = sync_channel(BACKLOG);
+        std::thread::spawn(move || {
+            let mut is_open = true;
+            while is_open {
+                let message = read_message(&mut reader);
+                is_open = message.is_ok() & sender.send(message).is_ok();
+            }
+        });
+        Ok(Self { outlet: Outlet::Host(stream), inbox, held: Cell::new(None), patience })
+    }
+
+    /// A message that cannot be sent is not an error here: the next one awaited says what happened, and better.
+    pub fn send(&self, message: Message) {
+        match &self.outlet {
+            Outlet::Thread(sender) => drop(sender.try_send(Ok(message))),
+            Outlet::Host(stream) => {
+                let line = serde_json::to_string(&message).unwrap_or_default() + "\n";
+                drop(Write::write_all(&mut &*stream, line.as_bytes()));
+            }
+        }
+    }
+
+    /// The next message, if one comes in time. The other end's failure is an error here too.
+    pub fn poll(&self, wait: Duration) -> Outcome<Option<Message>> {
+        match self.held.take().map_or_else(|| self.inbox.recv_timeout(wait), |held| Ok(Ok(held))) {
+            Ok(Ok(Message::Failed(cause))) => Err(format!("at the other end, {cause}")),
+            Ok(message) => message.map(Some),
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => Err(GONE.into()),
+        }
+    }
+
+    /// For a message that belongs to the next step, which the other end has reached first.
+    pub fn put_back(&self, message: Message) {
+        self.held.set(Some(message));
+    }
+
+    pub fn next(&self) -> Outcome<Message> {
+        self.poll(self.patience)?.ok_or_else(|| format!("the other end said nothing for {}", Period(self.patience)))
+    }
+
+    pub fn exchange(&self, message: Message) -> Outcome<Message> {
+        self.send(message);
+        self.next()
+    }
+
+    /// Returns when both ends have got this far.
+    pub fn meet(&self) -> Outcome<()> {
+        matches!(self.exchange(Message::Ready)?, Message::Ready).then_some(()).ok_or_else(out_of_turn)
+    }
+
+    /// Tells the other end how a test went here. False if the two can no longer be brought into step.
+    pub fn conclude<T>(&self, outcome: &Outcome<T>) -> bool {
+        if let Err(cause) = outcome {
+            self.send(Message::Failed(cause.clone()));
+        }
+        self.send(Message::Over);
+        self.held.take();
+        let messages =
+            std::iter::from_fn(|| self.inbox.recv_timeout(self.patience.min(Duration::from_secs(5))).ok()?.ok());
+        messages.take(BACKLOG).any(|message| matches!(message, Message::Over))
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        if let Outlet::Host(stream) = &self.outlet {
+            _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+pub fn out_of_turn() -> String {
+    "the other end spoke out of turn".into()
+}
+
+fn read_message(reader: &mut impl BufRead) -> Outcome<Message> {
+    let mut line = Vec::new();
+    match reader.take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line) {
+        Ok(_) if line.ends_with(b"\n") || line.len() as u64 == MAX_MESSAGE_BYTES => {
+            serde_json::from_slice(&line).map_err(|_| "the other end does not speak imgvet's protocol".into())
+        }
+        _ => Err(GONE.into()),
+    }
+}
