@@ -7,10 +7,12 @@ mod lint;
 mod live;
 mod os;
 mod packages;
+mod rpm;
 mod run;
 mod sources;
 mod waivers;
 
+pub use rpm::variant as rpm_variant;
 pub use run::{judge, select, select_lint};
 
 use crate::model::capability::Capability;

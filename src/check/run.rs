@@ -71,6 +71,7 @@ pub fn judge(policy: &Policy, facts: &Facts, selection: &Selection, run: Run, ta
 }
 
 fn findings_of(check: &Check, context: &Context) -> Vec<Finding> {
+    let check = super::rpm::suited(check, context.facts);
     let mut findings = if context.facts.kind == TargetKind::Inventory && !check.needs.is_empty() {
         vec![without_files(check, context)]
     } else {

@@ -35,7 +35,10 @@ pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
 fn entry(check: &Check) -> String {
     let Check { id, stage, summary, why, remedy, .. } = check;
     let paragraphs = [format!("{summary}. Stage: {stage}."), why.to_string(), format!("Remedy: {remedy}.")];
-    format!("## {id}\n\n{}\n", paragraphs.map(|text| textwrap::fill(&text, wrapping())).join("\n\n"))
+    let on_rpm =
+        check::rpm_variant(check).map(|it| format!("RPM images: {}. {} Remedy: {}.", it.summary, it.why, it.remedy));
+    let paragraphs: Vec<_> = paragraphs.iter().chain(&on_rpm).map(|text| textwrap::fill(text, wrapping())).collect();
+    format!("## {id}\n\n{}\n", paragraphs.join("\n\n"))
 }
 
 fn wrapping() -> textwrap::Options<'static> {

@@ -6,6 +6,7 @@ mod kernels;
 mod listing;
 mod openpgp;
 mod os;
+mod rpm;
 
 use std::collections::BTreeSet;
 
@@ -22,8 +23,9 @@ pub fn facts(target: &Target, policy: &Policy, needs: &BTreeSet<Need>) -> Facts 
     facts.disk = target.disk.clone();
     facts.os = os::read(image);
     facts.packages = dpkg::read(image);
+    rpm::read(image, policy, needs.contains(&Need::Sources), &mut facts);
     facts.kernels = kernels::read(image, facts.packages.as_ref().ok().and_then(Option::as_ref));
-    if needs.contains(&Need::Sources) {
+    if needs.contains(&Need::Sources) && facts.rpm.is_none() {
         facts.apt = apt::read(image, policy, facts.packages.as_ref().ok().and_then(Option::as_ref));
         let apt = facts.apt.as_ref().map_err(Into::into);
         facts.repositories = apt.map(|apt| apt.iter().flat_map(|apt| apt.repositories()).collect());

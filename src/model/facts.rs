@@ -11,6 +11,7 @@ use super::os::Os;
 use super::packages::Packages;
 use super::report::TargetKind;
 use super::repository::Repository;
+use super::rpm::Rpm;
 
 /// A group of facts that is gathered only if a selected check asks for it. The OS, the packages and the
 /// list of kernels are always there.
@@ -40,6 +41,8 @@ pub struct Facts {
     /// `None` where the image has no apt.
     pub apt: Evidence<Option<Apt>>,
     pub live: Evidence<Live>,
+    /// `None` for an image that is not made of RPMs.
+    pub rpm: Option<Evidence<Rpm>>,
     pub measurements: Vec<Measurement>,
 }
 
@@ -55,6 +58,7 @@ impl Facts {
             repositories: not_collected("the repositories"),
             apt: not_collected("apt's settings"),
             live: not_collected("the hardware"),
+            rpm: None,
             measurements: Vec::new(),
         }
     }

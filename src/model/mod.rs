@@ -24,6 +24,7 @@ pub mod quantity;
 pub mod report;
 pub mod repository;
 pub mod requirement;
+pub mod rpm;
 pub mod saved;
 pub mod slurm;
 pub mod target_kernel;

@@ -1,0 +1,33 @@
+"""Serves one file on loopback by ranges. Prints its port, then the size of each reply's body."""
+
+import os
+import re
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+FILE: int = os.open(sys.argv[1], os.O_RDONLY)
+SIZE: int = os.fstat(FILE).st_size
+
+
+class Ranges(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if not wanted:
+            self.send_error(400)
+            return
+        first, last = int(wanted[1]), min(int(wanted[2]), SIZE - 1)
+        body = os.pread(FILE, last + 1 - first, first)
+        os.write(sys.stdout.fileno(), b"%d\n" % len(body))
+        self.send_response_only(206)
+        self.send_header("Content-Range", f"bytes {first}-{last}/{SIZE}")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+with ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
+    print(server.server_port, flush=True)
+    server.serve_forever()

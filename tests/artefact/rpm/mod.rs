@@ -1,0 +1,7 @@
+//! RPM images, made by the real rpm and judged beside the real dnf.
+
+mod database;
+mod drift;
+mod fixture;
+mod keys;
+mod repos;
