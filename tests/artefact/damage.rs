@@ -98,8 +98,11 @@ fn random_damage_never_passes_panics_or_hangs() {
     let raw = shop.partitioned("dos", &[(&shop.blank(1), "type=5"), (&trusting, "")]);
     let gpt = shop.partitioned("gpt", &[(&shop.ext4(&root.path(), 4, "-N 32"), "")]);
     let xfs = shop.convert(&shop.xfs(&root.path(), XFS_MIB, "-m crc=0"), "-O qcow2 -o cluster_size=4096");
+    root.write("/etc/fstab", "LABEL=EFI /var vfat defaults\n");
+    let fat = shop.fat(&root.at("/var"), 1, "-n EFI");
+    let fat = shop.partitioned("dos", &[(&fat, ""), (&shop.ext4(&root.remove("/var").path(), 2, "-N 32"), "")]);
     let mut random = random_numbers(0x1234_5678_9abc_def1);
-    for disk in CONTAINERS.map(|options| shop.convert(&raw, options)).into_iter().chain([trusting, gpt, xfs]) {
+    for disk in CONTAINERS.map(|options| shop.convert(&raw, options)).into_iter().chain([trusting, gpt, xfs, fat]) {
         let sound = fs::read(&disk).unwrap();
         let used: Vec<_> = (0..sound.len() - 8).step_by(4).filter(|&at| sound[at..at + 4] != [0; 4]).collect();
         for round in 0..rounds {

@@ -43,6 +43,30 @@ fn each_table_and_filesystem_is_read() {
     }
 }
 
+/// dpkg's database spans many clusters, so it stands in for the large files of an EFI partition.
+#[test]
+fn fat_is_read_in_each_size_and_a_broken_chain_is_unknown() {
+    let (shop, root) = (Workshop::new(), small_root());
+    root.write("/etc/fstab", "LABEL=EFI /var vfat defaults\n/var/A.Directory.of.Kernels /boot none bind\n");
+    root.write("/var/a.directory.of.kernels/vmlinuz-6.1.0-47-amd64", "a kernel").write("/var/EMPTY", "");
+    for index in 0..40 {
+        root.write(&format!("/var/lib/dpkg/enough-for-several-clusters-{index}"), "");
+    }
+    let sizes = [(1, 12), (8, 16), (40, 32)]
+        .map(|(mib, bits)| shop.fat(&root.at("/var"), mib, &format!("-n EFI -s 1 -F {bits}")));
+    let rest = shop.ext4(&root.remove("/var").remove("/boot").path(), 4, "");
+    for fat in sizes {
+        let check = || shop.check(shop.partitioned("gpt", &[(&fat, "type=uefi"), (&rest, "")]), &[]);
+        assert_read_aright(&check());
+        let sound = std::fs::read(&fat).unwrap();
+        let table = u64::from(u16::from_le_bytes([sound[14], sound[15]])) * 512;
+        for noise in [0, 3, 0xff] {
+            overwrite(&fat, table + 12, &[noise; 400]);
+            assert!(matches!(check().code, 2 | 3), "{noise}");
+        }
+    }
+}
+
 #[test]
 fn boot_is_joined_however_fstab_names_it() {
     let shop = Workshop::new();

@@ -99,6 +99,12 @@ impl Workshop {
         path
     }
 
+    pub fn fat(&self, source: &Path, mib: u64, options: &str) -> PathBuf {
+        let path = self.formatted(mib, &format!("mkfs.vfat {options}"));
+        sh(r#"mcopy -s -i "$2" "$1"/* ::"#, &[&source, &path]);
+        path
+    }
+
     /// A disk with an sfdisk `label`, and a partition for each file with its further sfdisk fields.
     ///
     /// The first starts at 1 MiB. A file's field `type=5` makes an extended partition of the rest of the disk.

@@ -4,6 +4,7 @@ mod cache;
 mod container;
 pub mod device;
 mod ext4;
+mod fat;
 mod fields;
 mod fstab;
 mod guard;

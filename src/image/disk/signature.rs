@@ -15,6 +15,7 @@ pub enum Content {
     /// ext2 and ext3 too.
     Ext4,
     Xfs,
+    Fat,
     /// Something that imgvet cannot look into, and that a root could be in.
     Opaque(&'static str),
     /// Something that is never a Linux root.
@@ -27,6 +28,7 @@ impl Content {
         match self {
             Self::Ext4 => "ext4",
             Self::Xfs => "XFS",
+            Self::Fat => "FAT",
             Self::Opaque(name) | Self::Other(name) => name,
             Self::Unknown => "no known filesystem",
         }
@@ -47,7 +49,7 @@ pub fn read(device: &Shared) -> io::Result<Signature> {
     let nameless = |content| Signature { content, uuid: String::new(), label: String::new() };
     // FAT keeps its serial number, its label and its type one after the other.
     let fat = |at: usize| Signature {
-        content: Content::Other("FAT"),
+        content: Content::Fat,
         uuid: format!("{:04X}-{:04X}", head.le16(at + 2), head.le16(at)),
         label: head.name::<11>(at + 4).trim_end().into(),
     };

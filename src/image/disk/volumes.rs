@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::MOUNT_IT;
 use super::device::{SECTOR, Shared, damaged, unsupported};
 use super::ext4::Ext4;
+use super::fat::Fat;
 use super::fstab::Selector;
 use super::mounts::{self, Mounts};
 use super::partitions::{self, Partition};
@@ -27,6 +28,7 @@ impl Volume {
         let filesystem: io::Result<Arc<dyn Tree>> = match signature.content {
             Content::Ext4 => Ext4::open(&partition.device).map(|filesystem| Arc::new(filesystem) as _),
             Content::Xfs => Xfs::open(&partition.device).map(|filesystem| Arc::new(filesystem) as _),
+            Content::Fat => Fat::open(&partition.device).map(|filesystem| Arc::new(filesystem) as _),
             Content::Opaque(name) | Content::Other(name) => Err(unsupported(name, MOUNT_IT)),
             Content::Unknown => Err(io::Error::other("it is empty, damaged or of an unknown kind")),
         };
@@ -51,7 +53,7 @@ impl Volume {
     /// An error means that it might.
     fn holds_a_root(&self) -> Result<bool, String> {
         match self.signature.content {
-            Content::Other(_) | Content::Unknown => Ok(false),
+            Content::Fat | Content::Other(_) | Content::Unknown => Ok(false),
             _ => mounts::looks_like_a_root(self.tree()?).map_err(|cause| format!("{self}: {cause}")),
         }
     }
