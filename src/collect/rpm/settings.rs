@@ -15,6 +15,7 @@ const MAX_REPOS: usize = 2000;
 const MAX_ENABLED_REPOS: usize = 200;
 /// A pattern with a wildcard is tried on every package.
 const MAX_PATTERNS: usize = 1000;
+const MAX_KEY_FILES: usize = 32;
 const MAX_LOCKS: usize = 20_000;
 const VERSIONLOCK: &str = "/etc/dnf/plugins/versionlock.conf";
 
@@ -61,6 +62,9 @@ pub fn read(image: &Image, manager: Manager, system: &System, has_lock_plugin: b
             }
             places.insert(section.name.clone(), place.clone());
             if reader.flag(&section, &main, "enabled").unwrap_or(manager == Manager::Dnf) {
+                if section.list("gpgkey").len() > MAX_KEY_FILES {
+                    return Err(Unreadable::new(path, format!("{} has over {MAX_KEY_FILES} key files", section.name)));
+                }
                 repos.push(reader.repo(&path, place, &section, &main));
                 sections.push(section);
             }

@@ -24,7 +24,6 @@ const SIGNATURE: &str = "repodata/repomd.xml.asc";
 const MAX_SMALL_FILE: u64 = 4 << 20;
 const MAX_LIST: u64 = 256 << 20;
 const MAX_MIRRORS: usize = 3;
-const MAX_KEY_FILES: usize = 32;
 
 pub struct Surveyor<'a> {
     pub image: &'a Image,
@@ -46,7 +45,7 @@ impl Surveyor<'_> {
             keyrings.extend(keyring.and_then(Result::ok).and_then(Result::ok));
             KeyFile { location: local_path(url).map_or_else(|| shown(url), String::from), keys }
         };
-        let key_files = section.list("gpgkey").iter().take(MAX_KEY_FILES).map(key_file).collect();
+        let key_files = section.list("gpgkey").iter().map(key_file).collect();
         // dnf checks an index against the repository's own keys alone.
         let imported = self.imported.iter().filter(|_| manager == Manager::Tdnf);
         let keyrings: Vec<_> = keyrings.iter().chain(imported).collect();
