@@ -1,6 +1,6 @@
 //! Sums the facts up for the report.
 
-use super::Context;
+use super::{Context, drivers};
 use crate::model::inventory::Inventory;
 use crate::model::packages::Packages;
 
@@ -10,8 +10,8 @@ pub fn summarise(context: &Context) -> Inventory {
         os: os.map(|os| os.version.as_ref().map_or(os.id.clone(), |version| format!("{} {version}", os.id))),
         arch: context.facts.arch().map(Into::into),
         kernel: context.target_release().ok().flatten().map(Into::into),
-        stack: None,
-        driver: None,
+        stack: drivers::stack::name(context).map(Into::into),
+        driver: drivers::nvidia::driver(context).ok().flatten().map(|driver| driver.version),
         packages: context.packages().ok().flatten().map(versions),
         sources: context.facts.repositories.as_ref().ok().map(|all| all.iter().map(|it| it.name.clone()).collect()),
         hardware: context.facts.live.as_ref().ok().map(super::live::models),

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{Check, Context, Outcome};
-use crate::model::apt::watch::{is_driver, is_ofed_version, is_verbs};
+use crate::model::apt::watch::{is_driver, is_verbs};
 use crate::model::bom::Stack;
 use crate::model::finding::Finding;
 use crate::model::report::Stage;
 use crate::model::repository::without_credentials;
 use crate::model::requirement::Requirement;
 use crate::model::text::{count, glob, list};
+use crate::model::version::is_ofed_version;
 use crate::model::version::{Scheme, major, upstream};
 
 pub const CHECKS: &[Check] = &[

@@ -1,6 +1,7 @@
 //! Pure functions from a policy and facts to findings, listed in one table.
 
 mod disk;
+mod drivers;
 mod inventory;
 mod kernel;
 mod lint;
@@ -31,7 +32,20 @@ const TABLE: &[&[Check]] = &[
     os::CHECKS,
     packages::CHECKS,
     kernel::CHECKS,
+    drivers::boot::CHECKS,
+    drivers::dkms::CHECKS,
     packages::STATE,
+    drivers::index::CHECKS,
+    drivers::stack::CHECKS,
+    drivers::modules::CHECKS,
+    drivers::signature::CHECKS,
+    drivers::startup::CHECKS,
+    drivers::peermem::CHECKS,
+    drivers::initramfs::CHECKS,
+    drivers::services::CHECKS,
+    drivers::nvidia::CHECKS,
+    drivers::verbs::CHECKS,
+    drivers::capability::CHECKS,
     sources::CHECKS,
     lint::CHECKS,
     live::NICS,
@@ -98,6 +112,6 @@ impl<'a> Context<'a> {
 
     /// Whether a capability is asked for, or is peermem on an image that loads it at boot.
     pub fn requires(&self, capability: Capability) -> bool {
-        self.policy.asks_for(capability)
+        self.policy.asks_for(capability) || (capability == Capability::Peermem && drivers::loads_peermem(self))
     }
 }

@@ -72,7 +72,8 @@ pub fn judge(policy: &Policy, facts: &Facts, selection: &Selection, run: Run, ta
 
 fn findings_of(check: &Check, context: &Context) -> Vec<Finding> {
     let check = super::rpm::suited(check, context.facts);
-    let mut findings = if context.facts.kind == TargetKind::Inventory && !check.needs.is_empty() {
+    let needs_files = check.needs.iter().any(|need| *need != Need::DriversIfAny);
+    let mut findings = if context.facts.kind == TargetKind::Inventory && needs_files {
         vec![without_files(check, context)]
     } else {
         (check.run)(context).unwrap_or_else(|unreadable| vec![Finding::unreadable(&unreadable.path, &unreadable)])

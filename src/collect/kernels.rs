@@ -9,7 +9,7 @@ use crate::model::packages::Packages;
 
 const MAX_KERNELS: usize = 200;
 const MODULE_ROOTS: [&str; 2] = ["/lib/modules", "/usr/lib/modules"];
-const IMAGE_PREFIXES: [&str; 3] = ["vmlinuz-", "vmlinux-", "Image-"];
+pub const IMAGE_PREFIXES: [&str; 3] = ["vmlinuz-", "vmlinux-", "Image-"];
 
 pub fn read(image: &Image, packages: Option<&Packages>) -> Evidence<Vec<Kernel>> {
     let packaged: BTreeSet<_> = packages.into_iter().flat_map(kernel::from_packages).map(|k| k.release).collect();

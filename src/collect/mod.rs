@@ -2,6 +2,7 @@
 
 pub mod apt;
 mod dpkg;
+mod drivers;
 mod kernels;
 mod listing;
 mod openpgp;
@@ -25,10 +26,29 @@ pub fn facts(target: &Target, policy: &Policy, needs: &BTreeSet<Need>) -> Facts 
     facts.packages = dpkg::read(image);
     rpm::read(image, policy, needs.contains(&Need::Sources), &mut facts);
     facts.kernels = kernels::read(image, facts.packages.as_ref().ok().and_then(Option::as_ref));
-    if needs.contains(&Need::Sources) && facts.rpm.is_none() {
-        facts.apt = apt::read(image, policy, facts.packages.as_ref().ok().and_then(Option::as_ref));
+    let packages = facts.packages.as_ref().ok().and_then(Option::as_ref);
+    let wants_drivers = needs.contains(&Need::Drivers) || needs.contains(&Need::DriversIfAny);
+    let (drivers, apt) = in_parallel(
+        || wants_drivers.then(|| drivers::read(image, policy, &facts)),
+        || (needs.contains(&Need::Sources) && facts.rpm.is_none()).then(|| apt::read(image, policy, packages)),
+    );
+    if let Some(drivers) = drivers {
+        facts.drivers = Ok(drivers);
+    }
+    if let Some(apt) = apt {
+        facts.apt = apt;
         let apt = facts.apt.as_ref().map_err(Into::into);
         facts.repositories = apt.map(|apt| apt.iter().flat_map(|apt| apt.repositories()).collect());
     }
     facts
+}
+
+/// Each thread may hold one unpacked module, so their number bounds the memory.
+fn in_parallel<A: Send, B: Send>(a: impl FnOnce() -> A + Send, b: impl FnOnce() -> B + Send) -> (A, B) {
+    const MAX_THREADS: usize = 4;
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    match rayon::ThreadPoolBuilder::new().num_threads(threads).build() {
+        Ok(pool) => pool.join(a, b),
+        Err(_) => (a(), b()),
+    }
 }

@@ -2,6 +2,7 @@
 
 use super::apt::Apt;
 use super::disk::Disk;
+use super::drivers::Drivers;
 use super::evidence::{Evidence, not_collected};
 use super::kernel::Kernel;
 use super::live::hardware::Live;
@@ -21,6 +22,8 @@ pub enum Need {
     Sources,
     /// Modules, libraries and boot configuration.
     Drivers,
+    /// The same, for a check that makes do with a list of packages too.
+    DriversIfAny,
     /// The live hardware.
     Device,
     /// Measurements.
@@ -36,6 +39,7 @@ pub struct Facts {
     pub packages: Evidence<Option<Packages>>,
     /// Newest first.
     pub kernels: Evidence<Vec<Kernel>>,
+    pub drivers: Evidence<Drivers>,
     /// The enabled ones, of whichever package manager.
     pub repositories: Evidence<Vec<Repository>>,
     /// `None` where the image has no apt.
@@ -55,6 +59,7 @@ impl Facts {
             os: not_collected("os-release"),
             packages: not_collected("the package database"),
             kernels: not_collected("the list of kernels"),
+            drivers: not_collected("the driver stack"),
             repositories: not_collected("the repositories"),
             apt: not_collected("apt's settings"),
             live: not_collected("the hardware"),

@@ -6,6 +6,7 @@ pub mod bom;
 pub mod capability;
 pub mod disk;
 pub mod document;
+pub mod drivers;
 pub mod evidence;
 pub mod facts;
 pub mod finding;

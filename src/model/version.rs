@@ -63,6 +63,13 @@ pub fn major(version: &str) -> Option<u32> {
     upstream(version).split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
+/// DOCA numbers rdma-core by year and month, sometimes with no other mark.
+pub fn is_ofed_version(version: &str) -> bool {
+    version.contains("mlnx")
+        || version.contains("OFED")
+        || major(version).is_some_and(|it| (1000..10_000).contains(&it))
+}
+
 fn debian(version: &str) -> debversion::Version {
     // dpkg reads a missing last number as 0, which debversion does not; debversion also indexes by character.
     let tidy = |part: &str| {

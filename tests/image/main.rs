@@ -3,4 +3,25 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod boot;
+mod capabilities;
+mod dkms;
+mod initramfs;
+mod modules;
+mod nvidia;
 mod packages;
+mod peermem;
+mod startup;
+mod verbs;
+
+use support::gpu::KERNEL;
+
+/// A path in the target kernel's directory of modules.
+fn in_modules(path: &str) -> String {
+    format!("/usr/lib/modules/{KERNEL}/{path}")
+}
+
+/// A problem whose subject is the target kernel.
+fn of_kernel(problem: &str) -> String {
+    format!("{problem} {KERNEL}")
+}

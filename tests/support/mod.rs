@@ -1,7 +1,10 @@
 //! What the integration tests share. Each test binary declares it `pub`, since none uses all of it.
 
+pub mod gpu;
+pub mod ko;
 pub mod root;
 pub mod run;
+pub mod so;
 
 use std::path::{Path, PathBuf};
 

@@ -9,6 +9,7 @@ use crate::model::finding::Finding;
 use crate::model::report::Stage;
 use crate::model::repository::{Repository, without_credentials};
 use crate::model::text::{list, shell_word};
+use crate::model::version::is_ofed_version;
 
 pub const DOCA: Check = Check {
     id: "sources.doca",
@@ -33,7 +34,7 @@ fn doca(context: &Context) -> Outcome {
     with_apt(context, |apt| {
         let Some(packages) = context.packages()? else { return Ok(vec![]) };
         let verbs = || packages.present().filter(|package| watch::is_verbs(&package.name));
-        let looks_inbox = verbs().next().is_some() && !verbs().any(|package| watch::is_ofed_version(&package.version));
+        let looks_inbox = verbs().next().is_some() && !verbs().any(|package| is_ofed_version(&package.version));
         match bom.rdma.stack {
             Some(Stack::Inbox) => left_behind(apt),
             None if looks_inbox && packages.get("mlnx-ofed-kernel-dkms").is_none() => left_behind(apt),
@@ -80,8 +81,7 @@ fn left_behind(apt: &Apt) -> Outcome {
     }
     let findings = each_source(apt, |state @ &SourceState { ref source, position, .. }| {
         let offered = |verb: &Offer| {
-            let from_here =
-                |it: &&Offer| catalogue.source_of(it) == Some(position) && watch::is_ofed_version(&it.version);
+            let from_here = |it: &&Offer| catalogue.source_of(it) == Some(position) && is_ofed_version(&it.version);
             let offers = catalogue.offers_of(&verb.name).iter().filter(from_here);
             offers
                 .filter_map(|offer| Some((catalogue.origins.get(offer.origin)?.clone(), offer.version.as_str())))

@@ -26,10 +26,3 @@ pub fn is_driver(name: &str, version: &str) -> bool {
         && !HARMLESS.contains(&name)
         && major(version).is_some_and(|branch| (300..1000).contains(&branch))
 }
-
-/// DOCA numbers rdma-core by year and month, sometimes with no other mark.
-pub fn is_ofed_version(version: &str) -> bool {
-    version.contains("mlnx")
-        || version.contains("OFED")
-        || major(version).is_some_and(|it| (1000..10_000).contains(&it))
-}

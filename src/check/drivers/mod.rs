@@ -1,0 +1,51 @@
+//! Checks that predict the boot: whether the driver stack will load, from the files alone.
+
+pub mod boot;
+pub mod capability;
+pub mod dkms;
+pub mod index;
+pub mod initramfs;
+pub mod modules;
+pub mod nvidia;
+pub mod peermem;
+mod refusal;
+pub mod scope;
+pub mod services;
+pub mod signature;
+pub mod stack;
+pub mod startup;
+pub mod verbs;
+
+use super::Context;
+use crate::model::capability::Capability;
+use crate::model::drivers::module::canonical;
+use crate::model::drivers::{Drivers, PEERMEM};
+use crate::model::evidence::Evidence;
+use crate::model::finding::Finding;
+
+impl<'a> Context<'a> {
+    pub fn drivers(&self) -> Evidence<&'a Drivers> {
+        Ok(self.facts.drivers.as_ref()?)
+    }
+
+    /// Whether anything says that the image is to do RDMA.
+    pub fn expects_rdma(&self) -> bool {
+        self.policy.bom.rdma.stack.is_some()
+            || self.policy.profile.nics.are_counted_on()
+            || Capability::ALL.into_iter().any(|capability| self.requires(capability))
+    }
+}
+
+/// Whether the image loads nvidia-peermem at boot, or is meant to.
+pub fn loads_peermem(context: &Context) -> bool {
+    let loads = context.drivers().ok().and_then(|drivers| drivers.autoload.as_ref().ok());
+    let stated = context.policy.boot().into_iter().flat_map(|boot| &boot.modules);
+    let is_bootable = context.target_release().is_ok_and(|release| release.is_some());
+    (is_bootable && loads.is_some_and(|loads| loads.iter().any(|load| load.module == PEERMEM)))
+        || stated.into_iter().any(|name| canonical(name) == PEERMEM)
+}
+
+/// The finding, or an `unknown` one of that subject, so that one unreadable file hides nothing else.
+fn or_unknown(subject: &str, judge: impl FnOnce() -> Evidence<Finding>) -> Finding {
+    judge().unwrap_or_else(|unreadable| Finding::unreadable(subject, &unreadable))
+}

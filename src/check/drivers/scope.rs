@@ -1,0 +1,101 @@
+//! One kernel, with all that judging its modules takes.
+
+use crate::check::{Context, Outcome};
+use crate::model::drivers::boot::Entry;
+use crate::model::drivers::link::Linker;
+use crate::model::drivers::modprobe::Modprobe;
+use crate::model::drivers::tree::{Lookup, ModuleTree};
+use crate::model::drivers::{Drivers, module::Module};
+use crate::model::evidence::Evidence;
+use crate::model::finding::{Finding, Status};
+use crate::model::text::shell_word;
+
+pub struct Scope<'a> {
+    pub context: &'a Context<'a>,
+    pub drivers: &'a Drivers,
+    pub modprobe: &'a Modprobe,
+    pub tree: &'a ModuleTree,
+    pub linker: Linker<'a>,
+    /// The bootloader's entries that would start this kernel. `kernel.bootloader` reports an unreadable one.
+    pub entries: Vec<&'a Entry>,
+}
+
+impl<'a> Scope<'a> {
+    /// `None` if the kernel has no modules at all.
+    pub fn of(context: &'a Context<'a>, release: &str) -> Evidence<Option<Self>> {
+        let drivers = context.drivers()?;
+        let Some(tree) = drivers.trees.get(release).map(Result::as_ref).transpose()? else { return Ok(None) };
+        let bootloader = drivers.bootloader.as_ref().ok().and_then(Option::as_ref);
+        let entries = bootloader.map(|bootloader| bootloader.starting(release)).unwrap_or_default();
+        Ok(Some(Self {
+            context,
+            drivers,
+            modprobe: drivers.modprobe.as_ref()?,
+            tree,
+            linker: Linker::new(tree),
+            entries,
+        }))
+    }
+
+    pub fn target(context: &'a Context<'a>) -> Evidence<Option<Self>> {
+        context.target_release()?.map_or(Ok(None), |release| Self::of(context, release))
+    }
+
+    pub fn find(&self, name: &str) -> Evidence<Lookup<'a>> {
+        self.tree.find(self.modprobe, name)
+    }
+
+    pub fn module(&self, name: &str) -> Evidence<Option<&'a Module>> {
+        Ok(self.find(name)?.module())
+    }
+
+    /// The kernel argument that lists a module, among several such as `modprobe.blacklist`.
+    pub fn argument_listing(&self, keys: &[&str], name: &str) -> Option<String> {
+        let lists = |key: &&&str| self.entries.iter().any(|entry| entry.modules_in(key).any(|listed| listed == name));
+        keys.iter().find(lists).map(|key| format!("the kernel argument {key}={name}"))
+    }
+
+    /// What keeps udev and systemd-modules-load from loading a module.
+    pub fn blacklisting(&self, name: &str) -> Option<String> {
+        let rule = self.modprobe.blacklisted(name).map(|rule| rule.place.clone());
+        rule.or_else(|| self.argument_listing(&["modprobe.blacklist"], name))
+    }
+
+    pub fn depmod_command(&self) -> String {
+        format!("depmod {}", shell_word(&self.tree.release))
+    }
+}
+
+pub fn no_kernel() -> Outcome {
+    Ok(vec![Finding::skip("kernel", "there is no target kernel with modules to judge")])
+}
+
+pub fn on_target(context: &Context, judge: impl Fn(&Scope) -> Outcome) -> Outcome {
+    Scope::target(context)?.map_or_else(no_kernel, |scope| judge(&scope))
+}
+
+pub fn on_each_kernel(context: &Context, judge: impl Fn(&Scope) -> Outcome) -> Outcome {
+    on_each_release(context, |release| Scope::of(context, release)?.map_or_else(no_kernel, |scope| judge(&scope)))
+}
+
+/// Judges the target kernel, and adds the faults of the others as warnings.
+pub fn on_each_release(context: &Context, judge: impl Fn(&str) -> Outcome) -> Outcome {
+    let Some(target) = context.target_release()? else { return no_kernel() };
+    let judged = |release| judge(release).unwrap_or_else(|cause| vec![Finding::unreadable(release, &cause)]);
+    let mut findings = judged(target);
+    for kernel in context.facts.kernels.as_ref()?.iter().filter(|kernel| kernel.release != target) {
+        let faults = judged(&kernel.release).into_iter().filter(|finding| finding.status >= Status::Warn);
+        findings.extend(faults.map(|finding| of_another_kernel(finding, &kernel.release)));
+    }
+    Ok(findings)
+}
+
+fn of_another_kernel(mut finding: Finding, release: &str) -> Finding {
+    for subject in finding.causes.iter_mut().map(|(_, subject)| subject).chain([&mut finding.subject]) {
+        if subject != release {
+            *subject += &format!(" ({release})");
+        }
+    }
+    finding.message += "; that kernel is not the target";
+    Finding { status: Status::Warn, shows: None, ..finding }
+}

@@ -1,0 +1,181 @@
+//! `modules.boot` and `modules.options`: what is loaded at boot, and with which options.
+
+use std::collections::BTreeSet;
+
+use super::or_unknown;
+use super::scope::{Scope, no_kernel};
+use crate::check::{Check, Context, Outcome};
+use crate::model::drivers::boot::{setting, values};
+use crate::model::drivers::is_stack_module;
+use crate::model::drivers::modprobe::{Modprobe, Verb};
+use crate::model::drivers::module::{Module, canonical, name_of_file};
+use crate::model::drivers::tree::Lookup;
+use crate::model::evidence::Evidence;
+use crate::model::facts::Need;
+use crate::model::finding::Finding;
+use crate::model::report::Stage;
+
+pub const CHECKS: &[Check] = &[
+    Check {
+        id: "modules.boot",
+        stage: Stage::Image,
+        needs: &[Need::Drivers],
+        summary: "Each of `boot.modules` is loaded at boot",
+        why: "It counts if modules-load.d, /etc/modules, a kernel argument, a udev rule or a started service asks \
+              for it or for a module that needs it, or if udev loads it for a device. A softdep does not: it fires \
+              before the RDMA stack is up. Nor does a list entry for a blacklisted module.",
+        remedy: "put its name, alone on a line, in a .conf file under /etc/modules-load.d",
+        run: boot,
+    },
+    Check {
+        id: "modules.options",
+        stage: Stage::Image,
+        needs: &[Need::Drivers],
+        summary: "Each of `boot.module_options` reaches its module",
+        why: "Options come from modprobe.d and then from the kernel's arguments, and the last value wins. They are \
+              followed through install rules to a renamed file. A module that the initramfs holds needs them there \
+              too, and a module ignores an option that it does not have.",
+        remedy: "add an `options` line under /etc/modprobe.d, and rebuild the initramfs",
+        run: options,
+    },
+];
+
+impl Scope<'_> {
+    /// What loads a module at boot, or else why nothing does.
+    pub fn loader_of(&self, name: &str, module: &Module) -> Evidence<Result<String, String>> {
+        let listed =
+            self.drivers.autoload.as_ref()?.iter().map(|it| (it.module.clone(), it.place.as_str(), it.heeds_blacklist));
+        let arguments = self.entries.iter().flat_map(|entry| entry.modules_in("modules_load"));
+        let mut blocked = None;
+        for (asked, place, heeds_blacklist) in listed.chain(arguments.map(|it| (it, "a kernel argument", true))) {
+            let inserts = self.modprobe.plan(&asked).inserts;
+            let mut files = inserts
+                .iter()
+                .filter_map(|(file, _)| self.tree.indexed(file))
+                .flat_map(|it| it.needs.iter().chain([&it.path]));
+            if files.any(|path| self.tree.absolute(path) == module.path) {
+                match self.blacklisting(&asked).filter(|_| heeds_blacklist) {
+                    Some(blacklist) => blocked = Some(format!("{place} lists it, but {blacklist} blacklists it")),
+                    None => return Ok(Ok(place.into())),
+                }
+            }
+        }
+        let for_a_device = |other: &Module| {
+            other.values("alias").any(|alias| alias.starts_with("pci:") || alias.starts_with("auxiliary:"))
+                && name_of_file(&other.path).is_some_and(|file| self.blacklisting(&file).is_none())
+        };
+        let needs_it = |other: &Module| {
+            self.linker.dependencies(other).is_ok_and(|all| all.iter().any(|it| it.path == module.path))
+        };
+        if self.tree.winners().any(|other| (other.path == module.path || needs_it(other)) && for_a_device(other)) {
+            return Ok(Ok("udev, when its device appears".into()));
+        }
+        if is_stack_module(name) && !name.starts_with("nvidia") && self.drivers.units.as_ref()?.starts("openibd") {
+            return Ok(Ok("openibd".into()));
+        }
+        let softdep =
+            self.modprobe.rules.iter().find(|rule| rule.verb == Verb::Softdep && canonical(&rule.rest).contains(name));
+        let softdep = softdep.map(|rule| format!("only the softdep at {} names it, which fires too early", rule.place));
+        Ok(Err(blocked.or(softdep).unwrap_or_else(|| "nothing asks for it".into())))
+    }
+
+    /// The options that a module would be inserted with, in order.
+    pub fn options_of(&self, name: &str, module: Option<&Module>) -> Vec<String> {
+        let from_arguments = self.entries.first().into_iter().flat_map(|entry| entry.options_of(name));
+        configured(self.modprobe, name, module).into_iter().chain(from_arguments).collect()
+    }
+}
+
+fn configured(modprobe: &Modprobe, name: &str, module: Option<&Module>) -> Vec<String> {
+    let file = module.and_then(|module| name_of_file(&module.path));
+    let inserts = modprobe.plan(name).inserts;
+    inserts
+        .into_iter()
+        .find(|(inserted, _)| Some(inserted) == file.as_ref())
+        .map(|(_, options)| options)
+        .unwrap_or_default()
+}
+
+/// A stated requirement cannot be met where there is no kernel to load anything.
+fn with_target(context: &Context, is_asked: bool, judge: impl Fn(&Scope) -> Vec<Finding>) -> Outcome {
+    match Scope::target(context)? {
+        _ if !is_asked => Ok(Vec::new()),
+        Some(scope) => Ok(judge(&scope)),
+        None if context.policy.names_a_kernel() => no_kernel(),
+        None => Ok(vec![
+            Finding::unknown("kernel", "modules are asked for, but the image has no kernel with any")
+                .fix("check the whole image, with its kernel"),
+        ]),
+    }
+}
+
+fn boot(context: &Context) -> Outcome {
+    let names: BTreeSet<_> =
+        context.policy.boot().into_iter().flat_map(|boot| &boot.modules).map(|it| canonical(it)).collect();
+    let judge = |scope: &Scope, name: &str| {
+        Ok(match scope.load(name)? {
+            Err(refusal) => refusal,
+            Ok(None) => Finding::pass(name, "built into the kernel"),
+            Ok(Some(module)) => match scope.loader_of(name, module)? {
+                Ok(loader) => Finding::pass(name, format!("loaded by {loader}")),
+                Err(why) => {
+                    Finding::fail(name, format!("{name} is not loaded at boot: {why}")).evidence("/etc/modules-load.d")
+                }
+            },
+        })
+    };
+    with_target(context, !names.is_empty(), |scope| {
+        names.iter().map(|name| or_unknown(name, || judge(scope, name))).collect()
+    })
+}
+
+fn options(context: &Context) -> Outcome {
+    let by_module = context.policy.boot().into_iter().flat_map(|boot| &boot.module_options);
+    let wanted: BTreeSet<_> = by_module.flat_map(|(name, all)| all.iter().map(|it| (canonical(name), it))).collect();
+    with_target(context, !wanted.is_empty(), |scope| {
+        let judge = |(name, wanted): &(String, &String)| {
+            let subject = format!("{name}.{}", setting(wanted).0);
+            let finding = or_unknown(&subject, || option(scope, name, wanted));
+            Finding { subject, ..finding }
+        };
+        wanted.iter().map(judge).collect()
+    })
+}
+
+fn option(scope: &Scope, name: &str, wanted: &str) -> Evidence<Finding> {
+    let (found, (key, value)) = (scope.find(name)?, setting(wanted));
+    if let Some(finding) = scope.unavailable(name, found) {
+        return Ok(finding.follows("modules.available", name));
+    }
+    let rules = scope
+        .modprobe
+        .rules
+        .iter()
+        .filter(|rule| rule.verb == Verb::Options && canonical(&rule.rest).contains(&canonical(key)));
+    let fail = |message: String| {
+        Finding::fail(name, message).expected(wanted).evidence_from(rules.clone().map(|rule| &rule.place))
+    };
+    if let Lookup::Module(module) = found
+        && !module.has_parameter(key)
+    {
+        return Ok(fail(format!("{name} has no option {key}, and would ignore it"))
+            .evidence(&module.path)
+            .fix("correct the option's name, or install a release of the module that has it"));
+    }
+    match values(&scope.options_of(name, found.module()), key).next_back() {
+        Some(given) if given == value => {}
+        Some(given) => return Ok(fail(format!("{name} would get {key}={given}")).found(format!("{key}={given}"))),
+        None => return Ok(fail(format!("{name} would be loaded without {wanted}")).found("not set")),
+    }
+    let by_argument = scope.entries.iter().any(|entry| entry.options_of(name).any(|option| setting(&option).0 == key));
+    if let Some((initramfs, module)) = scope.drivers.initramfs.as_ref()?.as_ref().zip(found.module())
+        && name_of_file(&module.path).is_some_and(|file| initramfs.names.contains(&file))
+        && !by_argument
+        && values(&configured(&initramfs.modprobe, name, Some(module)), key).next_back() != Some(value)
+    {
+        return Ok(fail(format!("the initramfs holds {name}, and would load it without {wanted}"))
+            .evidence(&initramfs.path)
+            .fix(scope.rebuild_initramfs()));
+    }
+    Ok(Finding::pass(name, wanted))
+}

@@ -1,0 +1,79 @@
+//! The DKMS tree, and the cause in the log of a failed build.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::collect::os::assignments;
+use crate::image::{Image, MAX_TEXT};
+use crate::model::drivers::dkms::{Build, Dkms, FailedBuild};
+use crate::model::drivers::module::name_of_file;
+use crate::model::evidence::{Evidence, Unreadable};
+use crate::model::kernel::Kernel;
+
+const TREE: &str = "/var/lib/dkms";
+const MAX_PACKAGES: usize = 1000;
+const MAX_QUOTED: usize = 400;
+
+pub fn read(image: &Image, kernels: &[Kernel]) -> Evidence<Vec<Dkms>> {
+    let mut packages = Vec::new();
+    for name in image.list(TREE)? {
+        for version in image.list(&format!("{TREE}/{name}"))? {
+            let path = format!("{TREE}/{name}/{version}");
+            if version == "original_module" || version.starts_with("kernel-") || !image.is_directory(&path)? {
+                continue;
+            }
+            if packages.len() == MAX_PACKAGES {
+                return Err(Unreadable::new(TREE, format!("it holds more than {MAX_PACKAGES} packages")));
+            }
+            let conf = image.read_text(&format!("{path}/source/dkms.conf"))?;
+            let settings = assignments(conf.as_deref().unwrap_or_default()).into_iter();
+            let log = format!("{path}/build/make.log");
+            packages.push(Dkms {
+                has_source: conf.is_some(),
+                exclusive: settings
+                    .filter_map(|(key, is)| Some((key.strip_prefix("BUILD_EXCLUSIVE_")?.into(), is)))
+                    .collect(),
+                builds: builds(image, &name, &version, kernels)?,
+                failure: image.read(&log, MAX_TEXT).map(|text| Some(failure(&log, &String::from_utf8_lossy(&text?)))),
+                name: name.clone(),
+                version,
+                path,
+            });
+        }
+    }
+    Ok(packages)
+}
+
+fn builds(image: &Image, name: &str, version: &str, kernels: &[Kernel]) -> Evidence<BTreeMap<String, Build>> {
+    let mut builds = BTreeMap::new();
+    for Kernel { release, .. } in kernels {
+        for arch in image.list(&format!("{TREE}/{name}/{version}/{release}"))? {
+            let build = format!("{version}/{release}/{arch}");
+            let directory = format!("{TREE}/{name}/{build}/module");
+            if image.is_directory(&directory)? {
+                let link = image.read_link(&format!("{TREE}/{name}/kernel-{release}-{arch}"))?;
+                let installed = link.is_some_and(|link| link.trim_end_matches('/').ends_with(&build));
+                let modules = image.list(&directory)?.iter().filter_map(|file| name_of_file(file)).collect();
+                builds.insert(release.clone(), Build { installed, modules });
+            }
+        }
+    }
+    Ok(builds)
+}
+
+pub fn failure(log: &str, text: &str) -> FailedBuild {
+    // The compiler's command lines say "error" too, as in -Werror, but never with a colon after a blank.
+    static CAUSES: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        [r"(?m)(^|: )(fatal )?error: |^(ERROR|FATAL): |^configure: error", r"\*\*\* |Error!|[Ee]rror:"]
+            .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+    });
+    let kernel = text.lines().next().and_then(|first| first.split_once(" for kernel ")?.1.split(' ').next());
+    let error = CAUSES.iter().find_map(|cause| cause.find(text)).map(|found| {
+        let start = text[..found.start()].rfind('\n').map_or(0, |at| at + 1);
+        let line = text[start..].lines().next().unwrap_or_default().trim();
+        (text[..start].matches('\n').count() + 1, line.chars().take(MAX_QUOTED).collect())
+    });
+    FailedBuild { log: log.into(), kernel: kernel.map(String::from), error }
+}

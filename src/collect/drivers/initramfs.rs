@@ -1,0 +1,157 @@
+//! An initramfs: cpio archives one after another, each compressed or not, read once as a stream.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read};
+
+use cpio::NewcReader;
+
+use super::{index, module};
+use crate::image::decompress::{self, Compression};
+use crate::image::{Image, MAX_TEXT, read_bounded};
+use crate::model::drivers::boot::Initramfs;
+use crate::model::drivers::is_stack_module;
+use crate::model::drivers::module::{Module, name_of_file};
+use crate::model::drivers::tree::Index;
+use crate::model::evidence::{Evidence, Unreadable};
+use crate::model::quantity::Size;
+use crate::model::text::file_name;
+
+const MAX_UNPACKED: u64 = 2 << 30;
+const MAX_MEMBERS: usize = 200_000;
+/// A member's header and name.
+const MAX_HEADER: u64 = 16 << 10;
+const BUFFER: usize = 128 << 10;
+
+pub fn read(image: &Image, path: &str, release: &str) -> Evidence<Option<Initramfs>> {
+    let Some(source) = image.open(path)? else { return Ok(None) };
+    parse(path, release, BufReader::with_capacity(BUFFER, source)).map(Some)
+}
+
+pub fn parse(path: &str, release: &str, mut input: impl BufRead) -> Evidence<Initramfs> {
+    let found = Initramfs { path: path.into(), ..Initramfs::default() };
+    let mut scan = Scan { found, release, ..Scan::default() };
+    scan.archives(&mut input, true).map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => Unreadable::new(path, "it is cut short"),
+        _ => Unreadable::new(path, error),
+    })?;
+    if scan.found.members == 0 {
+        return Err(Unreadable::new(path, "it is empty"));
+    }
+    Ok(scan.finish())
+}
+
+#[derive(Default)]
+struct Scan<'a> {
+    found: Initramfs,
+    release: &'a str,
+    unpacked: u64,
+    /// By path below the kernel's directory. A later member replaces an earlier one.
+    modules: BTreeMap<String, Evidence<Module>>,
+    index: Option<Index>,
+    /// By the file's name, and then by whether it is outside /etc.
+    modprobe: BTreeMap<(String, bool), (String, String)>,
+}
+
+impl Scan<'_> {
+    fn archives(&mut self, input: &mut dyn BufRead, outermost: bool) -> io::Result<()> {
+        loop {
+            let start = input.fill_buf()?;
+            let padding = start.iter().take_while(|byte| **byte == 0).count();
+            match start.first() {
+                None => return Ok(()),
+                Some(0) => {
+                    input.consume(padding);
+                    self.count(padding as u64)?;
+                }
+                Some(b'0') => self.member(input)?,
+                Some(_) if outermost => self.compressed(input)?,
+                Some(_) => return Err(io::Error::other("it holds something other than a cpio archive")),
+            }
+        }
+    }
+
+    fn compressed(&mut self, input: &mut dyn BufRead) -> io::Result<()> {
+        // The magic number may lie across two fills of the buffer.
+        let mut magic = [0; 6];
+        input.read_exact(&mut magic)?;
+        let unknown = || io::Error::other("it is neither cpio nor compressed with gzip, zstd, xz, lzma or lz4");
+        let decoder = Compression::of(&magic).ok_or_else(unknown)?.decoder(magic.chain(input))?;
+        self.count(MAX_HEADER)?;
+        self.archives(&mut BufReader::with_capacity(BUFFER, decoder), false)
+    }
+
+    fn count(&mut self, bytes: u64) -> io::Result<()> {
+        self.unpacked += bytes;
+        if self.unpacked > MAX_UNPACKED || self.found.members > MAX_MEMBERS {
+            let limits = format!("{} or {MAX_MEMBERS} files", Size(MAX_UNPACKED));
+            return Err(io::Error::other(format!("it unpacks to more than the limit of {limits}")));
+        }
+        Ok(())
+    }
+
+    fn member(&mut self, input: &mut dyn BufRead) -> io::Result<()> {
+        let mut header = (&mut *input).take(MAX_HEADER);
+        let entry = NewcReader::new(&mut header)?.entry().clone();
+        let (size, used) = (u64::from(entry.file_size()), MAX_HEADER - header.limit());
+        self.found.members += usize::from(!entry.is_trailer());
+        self.count(size + used)?;
+        let mut content = input.take(size);
+        if entry.mode() & libc::S_IFMT == libc::S_IFREG {
+            self.file(entry.name().trim_start_matches(['.', '/']), &mut content)?;
+        }
+        // What pads the content is skipped with the padding between archives.
+        while content.limit() > 0 {
+            match content.fill_buf()?.len() {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                length => content.consume(length),
+            }
+        }
+        Ok(())
+    }
+
+    fn file(&mut self, name: &str, content: &mut io::Take<&mut dyn BufRead>) -> io::Result<()> {
+        let (size, place) = (content.limit(), format!("{}!/{name}", self.found.path));
+        if name.ends_with(".conf") && name.rsplit('/').nth(1) == Some("modprobe.d") {
+            let text = String::from_utf8_lossy(&read_bounded(content, size, 1 << 20)?).into_owned();
+            self.modprobe.insert((file_name(name).into(), !name.starts_with("etc/")), (place, text));
+            return Ok(());
+        }
+        let below = name.strip_prefix("usr/").unwrap_or(name).strip_prefix("lib/modules/");
+        let Some((release, path)) = below.and_then(|below| below.split_once('/')) else { return Ok(()) };
+        if path == "modules.dep.bin" && release == self.release {
+            self.index = index::parse(&read_bounded(content, size, MAX_TEXT)?).ok();
+        } else if let Some(module) = name_of_file(path) {
+            self.found.releases.insert(release.into());
+            // A hard link has its content only under its last name.
+            if release == self.release && is_stack_module(&module) && size > 0 {
+                let bytes = decompress::bytes(read_bounded(content, size, module::MAX_UNPACKED)?, module::MAX_UNPACKED);
+                self.count(bytes.as_ref().map_or(module::MAX_UNPACKED, |bytes| bytes.len() as u64))?;
+                let parsed =
+                    bytes.map_err(|error| error.to_string()).and_then(|bytes| module::parse(&place, &bytes[..]));
+                self.modules.insert(path.into(), parsed.map_err(|cause| Unreadable::new(place, cause)));
+            }
+            self.found.names.insert(module);
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Initramfs {
+        for (path, module) in self.modules {
+            let name = name_of_file(&path).unwrap_or_default();
+            let wins = match self.index.as_ref().and_then(|index| index.get(&name)) {
+                Some(entry) => entry.path.split(".ko").next() == path.split(".ko").next(),
+                None => !path.starts_with("kernel/") || !self.found.modules.contains_key(&name),
+            };
+            if wins {
+                self.found.modules.insert(name, module);
+            }
+        }
+        let mut previous = None;
+        for ((name, _), (place, text)) in self.modprobe {
+            if previous.replace(name.clone()) != Some(name) {
+                self.found.modprobe.add(&place, &text);
+            }
+        }
+        self.found
+    }
+}

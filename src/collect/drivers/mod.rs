@@ -1,0 +1,107 @@
+//! Reads the driver stack. The initramfs takes longest, so all the rest is read beside it.
+
+mod autoload;
+mod bootloader;
+mod cache;
+mod conf;
+mod dkms;
+mod elf;
+mod grub;
+mod index;
+mod initramfs;
+mod loader;
+mod memlock;
+mod module;
+mod signature;
+mod symbols;
+mod tree;
+mod units;
+mod userspace;
+
+use std::collections::BTreeMap;
+
+use self::conf::{drop_ins, everywhere};
+use self::loader::Loader;
+use crate::image::Image;
+use crate::model::drivers::boot::BootFiles;
+use crate::model::drivers::depmod::Depmod;
+use crate::model::drivers::modprobe::Modprobe;
+use crate::model::drivers::module::canonical;
+use crate::model::drivers::tree::ModuleTree;
+use crate::model::drivers::{Drivers, nic_modules, stack_modules};
+use crate::model::evidence::Evidence;
+use crate::model::facts::Facts;
+use crate::model::kernel::Kernel;
+use crate::model::policy::Policy;
+use crate::model::target_kernel;
+
+pub fn read(image: &Image, policy: &Policy, facts: &Facts) -> Drivers {
+    let kernels = facts.kernels.as_deref().unwrap_or_default();
+    let choice = target_kernel::choose(policy, facts).ok();
+    let target = kernels.iter().find(|kernel| choice.as_ref().and_then(|it| it.release()) == Some(&kernel.release));
+    let bootloader = bootloader::read(image);
+    let files =
+        target.map(|kernel| bootloader::files(image, kernel, bootloader.as_ref().ok().and_then(Option::as_ref)));
+    let files = files.unwrap_or_else(|| Ok((BootFiles::default(), None)));
+
+    let read_initramfs = || match (&files.as_ref()?.1, target) {
+        (Some(path), Some(kernel)) => initramfs::read(image, path, &kernel.release),
+        _ => Ok(None),
+    };
+    let read_the_rest = || {
+        let (modprobe, depmod) = (modprobe(image), depmod(image));
+        let services = policy.boot().into_iter().flat_map(|boot| boot.services.keys().cloned());
+        let units =
+            units::read(image, services.chain(memlock::SERVICES.into_iter().chain(["openibd"]).map(String::from)));
+        let loader = Loader::new(image, facts.arch());
+        Drivers {
+            trees: trees(image, policy, kernels, &modprobe, &depmod),
+            modprobe,
+            depmod,
+            dkms: dkms::read(image, kernels),
+            bootloader: bootloader.clone(),
+            boot_files: files.clone().map(|(files, _)| files),
+            initramfs: Ok(None),
+            autoload: units.as_ref().map_err(Into::into).and_then(|units| autoload::read(image, units)),
+            memlock: memlock::read(image, &units),
+            units,
+            verbs: userspace::verbs(image, &loader, policy.profile.nic_driver()),
+            cuda: userspace::cuda(image, &loader, facts.packages.as_ref().ok().and_then(Option::as_ref)),
+            sharp: userspace::sharp(image, &loader),
+        }
+    };
+    let (initramfs, drivers) = rayon::join(read_initramfs, read_the_rest);
+    Drivers { initramfs, ..drivers }
+}
+
+fn trees(
+    image: &Image,
+    policy: &Policy,
+    kernels: &[Kernel],
+    modprobe: &Evidence<Modprobe>,
+    depmod: &Evidence<Depmod>,
+) -> BTreeMap<String, Evidence<ModuleTree>> {
+    let mut wanted = stack_modules(policy.profile.nic_driver());
+    // data_direct is judged whatever the NIC.
+    wanted.extend(nic_modules("mlx5"));
+    let named = policy.boot().into_iter().flat_map(|boot| boot.modules.iter().chain(boot.module_options.keys()));
+    wanted.extend(named.map(|name| canonical(name)));
+    let read = |release, directory| {
+        let (modprobe, depmod) = (modprobe.as_ref()?, depmod.as_ref()?);
+        tree::read(image, &tree::Request { release, directory, wanted: &wanted, modprobe, depmod })
+    };
+    let with_modules = kernels.iter().filter_map(|kernel| Some((&kernel.release, kernel.modules.as_ref()?)));
+    with_modules.map(|(release, directory)| (release.clone(), read(release, directory))).collect()
+}
+
+fn modprobe(image: &Image) -> Evidence<Modprobe> {
+    let mut modprobe = Modprobe::default();
+    drop_ins(image, &everywhere("modprobe.d"), ".conf")?.iter().for_each(|(path, text)| modprobe.add(path, text));
+    Ok(modprobe)
+}
+
+fn depmod(image: &Image) -> Evidence<Depmod> {
+    let mut depmod = Depmod::default();
+    drop_ins(image, &everywhere("depmod.d"), ".conf")?.iter().for_each(|(_, text)| depmod.add(text));
+    Ok(depmod)
+}

@@ -1,0 +1,142 @@
+use serde_json::json;
+
+use crate::of_kernel;
+use crate::support::Root;
+use crate::support::gpu::{KERNEL, grub_entry};
+
+const GRUB: &str = "/boot/grub/grub.cfg";
+const OTHER: &str = "6.8.0-1065-azure";
+
+fn two_kernels(header: &str, arguments: &str) -> Root {
+    let root = Root::gpu();
+    let advanced = [OTHER, KERNEL].map(|release| grub_entry(release, arguments)).concat();
+    let menu = format!("{}submenu 'Advanced' $menuentry_id_option 'more' {{\n{advanced}}}\n", grub_entry(OTHER, ""));
+    root.add_kernel(OTHER).write(GRUB, format!("{header}\n{menu}"));
+    root
+}
+
+#[test]
+fn the_default_entry_is_found_by_number_title_or_id() {
+    let root = two_kernels("set default=CHOICE", "");
+    let menu = std::fs::read_to_string(root.at(GRUB)).unwrap();
+    for (choice, starts_it) in [
+        ("0".into(), false),
+        ("'1>1'".into(), true),
+        ("'1>0'".into(), false),
+        (format!("\"more>gnulinux-{KERNEL}\""), true),
+        (format!("'Advanced>Ubuntu, with Linux {KERNEL}'"), true),
+        (format!("'gnulinux-{KERNEL}'"), false),
+    ] {
+        let run = root.write(GRUB, menu.replace("CHOICE", &choice)).check(&[]);
+        assert_eq!(run.status("kernel.bootloader", KERNEL), if starts_it { "pass" } else { "fail" }, "{choice}");
+    }
+}
+
+#[test]
+fn a_saved_entry_counts_and_an_entry_for_one_boot_does_not() {
+    let header = "if [ -s $prefix/grubenv ]; then\n load_env\nfi\nif [ \"${next_entry}\" ] ; then\n\
+                  set default=\"${next_entry}\"\nelse\n set default=\"${saved_entry}\"\nfi";
+    let root = two_kernels(header, "");
+    root.write("/boot/grub/grubenv", "# GRUB Environment Block\nnext_entry=1>1\n####");
+    root.check(&[]).has_only(&[&of_kernel("fail kernel.bootloader")]).says("always starts 6.8.0-1065-azure");
+    root.edit("/boot/grub/grubenv", "next", "saved").check(&[]).has_only(&[]);
+}
+
+#[test]
+fn a_choice_by_the_cpu_warns_and_keeps_its_arguments_with_its_kernel() {
+    let header = "set default=0\nsmbios --type 4 --get-string 7 --set maker\n\
+                  if [ x$maker = xNVIDIA ]; then set default='1>1'; set extra=\"iommu.passthrough=1 a=b\"\n\
+                  else set extra=''; fi";
+    let root = two_kernels(header, "$extra");
+    let bom =
+        json!({"kernel": {"package": "linux-azure-nvidia"}, "boot": {"kernel_arguments": ["iommu.passthrough=1"]}});
+    root.check_bom(bom.clone()).has_only(&[&of_kernel("warn kernel.bootloader")]).says("decides at boot");
+    root.edit(GRUB, "set default=0", "set default='1>1'");
+    root.check_bom(bom).has_only(&["warn kernel.arguments iommu.passthrough=1"]);
+}
+
+#[test]
+fn boot_loader_specification_entries_serve_grub_and_systemd_boot() {
+    let root = two_kernels("", "");
+    for release in [KERNEL, OTHER] {
+        let entry = format!(
+            "title {release}\nlinux /vmlinuz-{release}\ninitrd /initrd.img-{release} $tuned\noptions $opts ro\n"
+        );
+        root.write(&format!("/boot/loader/entries/id-{release}.conf"), entry);
+    }
+    let bom = json!({"boot": {"kernel_arguments": ["ro"]}});
+    root.write(GRUB, "load_env\nset default=\"${saved_entry}\"\ninsmod blscfg\nblscfg\n").check_bom(bom).has_only(&[]);
+    root.write("/boot/grub/grubenv", format!("saved_entry=id-{OTHER}\n"));
+    root.check(&[]).has_only(&[&of_kernel("fail kernel.bootloader")]);
+    root.remove("/boot/grub").check(&[]).has_only(&[]);
+    root.write("/boot/loader/loader.conf", "default *-azure.conf\n")
+        .check(&[])
+        .has_only(&[&of_kernel("fail kernel.bootloader")]);
+}
+
+#[test]
+fn the_last_value_of_an_argument_wins_unless_they_add_up() {
+    let root = Root::gpu();
+    root.edit(GRUB, "passthrough=1", "passthrough=1 console=tty1 console=ttyS0 iommu.passthrough=0 pci=a,b some-flag");
+    let wanted = ["iommu.passthrough=1", "console=tty1", "pci=b", "pci=c", "some_flag", "quiet"];
+    let run = root.check_bom(json!({"boot": {"kernel_arguments": wanted}}));
+    run.has_only(
+        &["iommu.passthrough=1", "pci=c", "quiet"]
+            .map(|it| format!("fail kernel.arguments {it}"))
+            .each_ref()
+            .map(String::as_str),
+    );
+    root.remove("/boot/grub")
+        .check_bom(json!({"boot": {"kernel_arguments": ["ro"]}}))
+        .has_only(&["unknown kernel.arguments ro"]);
+}
+
+#[test]
+fn a_kernel_needs_its_image_and_its_modules() {
+    let (root, image) = (Root::gpu(), format!("/boot/vmlinuz-{KERNEL}"));
+    root.write(&image, "").check(&[]).has_only(&[&of_kernel("fail kernel.files")]);
+    root.remove(&image).check(&[]).has_only(&[&of_kernel("fail kernel.files")]);
+    root.write("/etc/fstab", "LABEL=BOOT /boot ext4 defaults 0 2\n").remove("/boot");
+    assert_eq!(root.check(&[]).says("not mounted").code, 3);
+    let root = Root::gpu();
+    root.remove("/usr/lib/modules").check(&["--require", "dmabuf"]).has_only(&[&of_kernel("fail kernel.files")]);
+}
+
+#[test]
+fn the_target_kernel_is_the_named_then_the_boms_then_the_profiles_then_the_newest() {
+    let root = two_kernels("", "");
+    let profile = root.document("profile.json", json!({"kernel": {"flavour": "*-azure"}}));
+    let bom = root.document("bom.json", json!({"kernel": {"package": "linux-azure-nvidia"}}));
+    for (arguments, target) in [
+        (&[][..], KERNEL),
+        (&["--profile", &profile], OTHER),
+        (&["--profile", &profile, "--bom", &bom], KERNEL),
+        (&["--bom", &bom, "--kernel", OTHER], OTHER),
+    ] {
+        assert_eq!(root.check(arguments).report["target"]["kernel"], target, "{arguments:?}");
+    }
+    root.check(&["--kernel", "5.4.0", "--require", "dmabuf"]).has_only(&["fail kernel.target 5.4.0"]);
+    assert_eq!(root.check(&["--profile", &profile, "--bom", &bom]).status("kernel.target", KERNEL), "fail");
+}
+
+#[test]
+fn a_kernel_is_pinned_or_floats_with_or_without_its_metapackage() {
+    let root = Root::gpu();
+    let status = |kernel: serde_json::Value| {
+        let mut bom = json!({"kernel": kernel});
+        bom["kernel"]["package"] = "linux-azure-nvidia".into();
+        root.check_bom(bom).status("kernel.package", "linux-azure-nvidia").to_owned()
+    };
+    for _ in ["with", "without"] {
+        assert_eq!(status(json!({"pin": "6.14.0-1003.3"})), "pass");
+        assert_eq!(status(json!({"pin": "6.14.0-1007.7"})), "fail");
+        assert_eq!(status(json!({"min": "6.14"})), "pass");
+        assert_eq!(status(json!({"min": "6.15"})), "fail");
+        root.package_with("linux-azure-nvidia", "6.14.0-1003.3", "hold ok installed", "");
+        assert_eq!(status(json!({})), "warn");
+        root.purge("linux-azure-nvidia");
+    }
+    root.package_with(&format!("linux-image-{KERNEL}"), "6.14.0-1003.3", "install ok unpacked", "");
+    assert_eq!(status(json!({})), "fail");
+    root.check_bom(json!({"kernel": {"package": "linux-aws"}})).says("no kernel of linux-aws");
+}

@@ -1,0 +1,70 @@
+use crate::support::Root;
+use crate::support::gpu::{KERNEL, module};
+use crate::support::ko::Ko;
+use crate::{in_modules, of_kernel};
+
+const FILE: &str = "/boot/initrd.img-6.14.0-1003-azure-nvidia";
+
+#[test]
+fn a_module_added_after_the_initramfs_was_made_fails_in_every_compression() {
+    for compressor in ["cat", "gzip", "zstd", "xz --check=crc32", "lzma", "lz4 -l", "lz4"] {
+        let root = Root::gpu();
+        root.initramfs_for(KERNEL, compressor).check(&[]).has_only(&[]);
+        root.module("updates/mlx5_core.ko", &module("mlx5_core", KERNEL).info("version", "25.07")).depmod();
+        root.check(&[]).has_only(&["fail modules.initramfs mlx5_core"]).says("update-initramfs -c -k 6.14");
+        root.initramfs_for(KERNEL, compressor).check(&[]).has_only(&[]);
+    }
+}
+
+#[test]
+fn a_copy_that_is_only_packed_or_signed_otherwise_is_the_same() {
+    let root = Root::gpu();
+    root.module("updates/mlx5_core.ko.xz", &Ko { signer: None, ..module("mlx5_core", KERNEL) }).depmod();
+    root.check(&[]).has_only(&[]);
+}
+
+#[test]
+fn ofed_that_was_removed_stays_in_the_initramfs() {
+    let (root, with_ofed) = (Root::gpu(), Root::gpu());
+    root.write(FILE, std::fs::read(with_ofed.install_ofed().at(FILE)).unwrap());
+    let problems =
+        ["ib_core", "mlx5_core", "mlx5_ib", "mlx_compat"].map(|name| format!("fail modules.initramfs {name}"));
+    root.check(&[]).has_only(&problems.each_ref().map(String::as_str)).says(", OFED").says("no longer has");
+}
+
+#[test]
+fn it_must_exist_and_be_for_that_kernel_unless_the_image_boots_without() {
+    let (root, missing) = (Root::gpu(), of_kernel("fail kernel.initramfs"));
+    root.add_kernel("6.8.0-1-azure")
+        .link(FILE, "initrd.img-6.8.0-1-azure")
+        .check(&[])
+        .has_only(&[&missing])
+        .says("for 6.8.0");
+    root.remove(FILE).check(&[]).has_only(&[&missing]);
+    root.edit("/boot/grub/grub.cfg", &format!("initrd {FILE}"), "").check(&[]).has_only(&[]);
+    root.remove("/boot/grub").check(&[]).has_only(&[]);
+    root.write("/usr/bin/dracut", "").check(&[]).has_only(&[&missing]).says("dracut --force");
+}
+
+#[test]
+fn nouveau_must_be_stopped_in_the_root_and_in_the_initramfs() {
+    const RULE: &str = "/etc/modprobe.d/nouveau.conf";
+    let root = Root::gpu();
+    for rule in ["install nouveau /bin/false", "options nouveau modeset=0"] {
+        root.write(RULE, rule).initramfs().check(&[]).has_only(&[]);
+    }
+    for rule in ["", "options nouveau modeset=1", "alias nouveau off", "blacklist nouveau\r\n"] {
+        root.write(RULE, rule).initramfs().check(&[]).has_only(&["fail nvidia.nouveau nouveau"]).says("from the root");
+    }
+    root.write(RULE, "blacklist nouveau\n")
+        .check(&[])
+        .has_only(&["fail nvidia.nouveau nouveau"])
+        .says("from the initramfs");
+    root.edit("/boot/grub/grub.cfg", " ro ", " rd.driver.blacklist=nouveau ").check(&[]).has_only(&[]);
+    root.remove(RULE)
+        .edit("/boot/grub/grub.cfg", "rd.driver.blacklist=", "modprobe.blacklist=a,")
+        .check(&[])
+        .has_only(&[]);
+    root.append(&in_modules("modules.builtin"), "kernel/gpu/nouveau.ko\n").check(&[]).says("from the kernel itself");
+    root.edit("/boot/grub/grub.cfg", "modprobe.blacklist=a,nouveau", "nouveau.modeset=0").check(&[]).has_only(&[]);
+}

@@ -1,0 +1,89 @@
+use serde_json::json;
+
+use crate::support::Root;
+
+#[test]
+fn each_way_of_loading_a_module_at_boot_counts() {
+    let bom = json!({"boot": {"modules": ["nvidia_uvm", "nvidia", "mlx5_ib", "ib_core", "ext4"]}});
+    let ways: [&dyn Fn(&Root) -> &Root; 5] = [
+        &|root| root.write("/usr/lib/modules-load.d/uvm.conf", "; why\n  nvidia-uvm\n"),
+        &|root| root.write("/etc/debian_version", "13").write("/etc/modules", "nvidia_uvm\n"),
+        &|root| root.edit("/boot/grub/grub.cfg", " ro ", " modules-load=a,nvidia-uvm "),
+        &|root| root.write("/etc/udev/rules.d/71.rules", "ACTION==\"add\", RUN+=\"/sbin/modprobe nvidia-uvm\"\n"),
+        &|root| root.service("uvm", "ExecStartPre=-/bin/sh -c 'modprobe -q nvidia-uvm'", true),
+    ];
+    for way in ways {
+        way(&Root::gpu()).check_bom(bom.clone()).has_only(&[]);
+    }
+    let root = Root::gpu();
+    root.service("off", "ExecStart=modprobe nvidia-uvm", false).service("on", "ExecStart=modprobe -r nvidia-uvm", true);
+    root.check_bom(bom.clone()).has_only(&["fail modules.boot nvidia_uvm"]);
+    ways[0](&root).write("/etc/modprobe.d/no.conf", "blacklist nvidia_uvm\n");
+    root.check_bom(bom.clone()).has_only(&["fail modules.boot nvidia_uvm"]).says("no.conf:1 blacklists it");
+    ways[4](&root).check_bom(bom).has_only(&[]);
+    root.check_bom(json!({"boot": {"modules": ["absent"]}})).has_only(&["fail modules.available absent"]);
+    assert_eq!(Root::debian().check_bom(json!({"boot": {"modules": ["nvidia"]}})).code, 3);
+}
+
+#[test]
+fn an_option_must_reach_a_module_that_has_it() {
+    const FILE: &str = "/etc/modprobe.d/nvidia.conf";
+    const WRONG: &str = "fail modules.options nvidia.NVreg_CreateImexChannel0";
+    let (root, bom) = (Root::gpu(), json!({"boot": {"module_options": {"nvidia": ["NVreg_CreateImexChannel0=1"]}}}));
+    root.check_bom(bom.clone()).has_only(&[WRONG]).says("not set");
+    root.write(FILE, "options nvidia Other=\"a b\" NVreg_CreateImexChannel0=1\n").check_bom(bom.clone()).has_only(&[]);
+    root.write("/usr/lib/modprobe.d/zz.conf", "options nvidia NVreg_CreateImexChannel0=0\n");
+    root.check_bom(bom.clone()).has_only(&[WRONG]).says("zz.conf:1");
+    root.edit("/boot/grub/grub.cfg", " ro ", " nvidia.NVreg_CreateImexChannel0=1 ")
+        .check_bom(bom.clone())
+        .has_only(&[]);
+    root.rebuild("nvidia", |ko| ko.info("parm", "Other:int")).check_bom(bom).has_only(&[WRONG]).says("would ignore it");
+}
+
+#[test]
+fn a_module_in_the_initramfs_needs_its_option_there() {
+    let (root, bom) = (Root::gpu(), json!({"boot": {"module_options": {"ib_core": ["netns_mode=0"]}}}));
+    root.rebuild("ib_core", |ko| ko.info("parmtype", "netns_mode:bool"));
+    root.write("/etc/modprobe.d/ib.conf", "options ib_core netns_mode=0\n");
+    root.check_bom(bom.clone()).has_only(&["fail modules.options ib_core.netns_mode"]).says("the initramfs holds");
+    root.initramfs().check_bom(bom).has_only(&[]);
+}
+
+#[test]
+fn a_service_is_in_the_state_that_systemd_would_give_it() {
+    let root = Root::gpu();
+    root.service("on", "[Unit]\nWants=pulled.service", true).service("pulled", "", false).service("off", "", false);
+    root.service("masked", "", true).link("/etc/systemd/system/masked.service", "/dev/null");
+    root.link("/etc/systemd/system/alias.service", "/usr/lib/systemd/system/on.service");
+    root.write("/etc/init.d/script", "#!/bin/sh").link("/etc/rc3.d/S01script", "../init.d/script");
+    root.service("getty@", "", false).link("/etc/systemd/system/getty.target.wants/getty@tty1.service", "nowhere");
+    root.link("/etc/systemd/system/multi-user.target.wants/removed.service", "/usr/lib/systemd/system/removed.service");
+    for (name, satisfies) in [
+        ("on", "enabled"),
+        ("pulled.service", "enabled"),
+        ("alias", "enabled"),
+        ("script", "enabled"),
+        ("getty@tty1", "enabled"),
+        ("off", "disabled"),
+        ("removed", "disabled"),
+        ("masked", "disabled masked"),
+    ] {
+        for state in ["enabled", "disabled", "masked"] {
+            let run = root.check_bom(json!({"boot": {"services": {name: state}}}));
+            assert_eq!(run.status("os.services", name) == "pass", satisfies.contains(state), "{name} as {state}");
+        }
+    }
+}
+
+#[test]
+fn openibd_starts_on_ofed_and_never_on_inbox() {
+    let root = Root::gpu();
+    root.service("openibd", "", false).check(&[]).has_only(&[]);
+    root.service("openibd", "", true)
+        .check(&[])
+        .has_only(&["fail rdma.openibd openibd"])
+        .says("systemctl disable openibd");
+    root.install_ofed().remove("/etc/systemd/system/multi-user.target.wants");
+    root.check(&[]).has_only(&["fail rdma.openibd openibd"]).says("systemctl enable openibd");
+    root.check_bom(json!({"boot": {"services": {"openibd": "disabled"}}})).has_only(&[]);
+}
