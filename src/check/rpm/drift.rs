@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::{NEEDS, each_repo, or_pass, with_rpm};
 use crate::check::sources::is_doca;
 use crate::check::{Check, Context, Outcome};
-use crate::model::apt::watch::is_ofed_version;
 use crate::model::bom::Stack;
 use crate::model::evidence::Evidence;
 use crate::model::finding::{Finding, Status};
@@ -15,6 +14,7 @@ use crate::model::report::Stage;
 use crate::model::rpm::holds::Holds;
 use crate::model::rpm::{Manager, Rpm, Setup, is_driver, is_verbs};
 use crate::model::text::{list, shell_word};
+use crate::model::version::is_ofed_version;
 
 pub const DOCA: Check = Check {
     id: "sources.doca",
