@@ -5,6 +5,7 @@ mod cli;
 mod collect;
 mod hw;
 mod image;
+mod interrupt;
 mod model;
 mod net;
 mod online;

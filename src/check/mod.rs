@@ -6,6 +6,7 @@ mod inventory;
 mod kernel;
 mod lint;
 mod live;
+mod nccl_tests;
 mod os;
 mod packages;
 mod rpm;
@@ -14,7 +15,7 @@ mod sources;
 mod waivers;
 
 pub use rpm::variant as rpm_variant;
-pub use run::{judge, select, select_lint};
+pub use run::{judge, select, select_lint, select_with_logs};
 
 use crate::model::capability::Capability;
 use crate::model::evidence::Evidence;
@@ -55,6 +56,7 @@ const TABLE: &[&[Check]] = &[
     live::PCI,
     live::GPUDIRECT,
     live::BANDWIDTH,
+    nccl_tests::CHECKS,
     waivers::CHECKS,
 ];
 

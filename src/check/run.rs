@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Check, Context, all, inventory, lint, waivers};
+use super::{Check, Context, all, inventory, lint, nccl_tests, waivers};
 use crate::model::capability::{Capability, State};
 use crate::model::facts::{Facts, Need};
 use crate::model::finding::{Finding, Status};
@@ -16,6 +16,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn has_area(&self, area: &str) -> bool {
+        self.checks.iter().any(|check| check.id.split('.').next() == Some(area))
+    }
+
     pub fn needs(&self) -> BTreeSet<Need> {
         self.checks.iter().flat_map(|check| check.needs).copied().collect()
     }
@@ -23,7 +27,16 @@ impl Selection {
 
 /// The checks of these stages that match `--only`. A pattern that matches none is an error.
 pub fn select(stages: &[Stage], only: &[String]) -> Result<Selection, String> {
-    let staged = || all().filter(|check| stages.contains(&check.stage) && !lint::is_own(check));
+    select_among(|check| stages.contains(&check.stage), only)
+}
+
+/// The same, with the checks that judge a log, which need no stage once they are given one.
+pub fn select_with_logs(stages: &[Stage], only: &[String]) -> Result<Selection, String> {
+    select_among(|check| stages.contains(&check.stage) || nccl_tests::reads_logs(check), only)
+}
+
+fn select_among(applies: impl Fn(&Check) -> bool, only: &[String]) -> Result<Selection, String> {
+    let staged = || all().filter(|check| applies(check) && !lint::is_own(check));
     if let Some(pattern) = only.iter().find(|pattern| !staged().any(|check| glob(pattern, check.id))) {
         let hint = match (all().find(|check| glob(pattern, check.id)), nearest(pattern, all().map(|check| check.id))) {
             (Some(check), _) if lint::is_own(check) => format!("{} belongs to `imgvet lint`", check.id),
@@ -64,7 +77,7 @@ pub fn judge(policy: &Policy, facts: &Facts, selection: &Selection, run: Run, ta
     Report {
         target: Some(Target { kind: facts.kind, path: Some(target_name.into()), kernel, kernel_reason }),
         capabilities,
-        measurements: facts.measurements.clone(),
+        measurements: [facts.measurements.clone(), nccl_tests::measurements(&context)].concat(),
         inventory: inventory::summarise(&context),
         ..Report::new(run, stages.into_iter().collect(), findings)
     }

@@ -82,7 +82,7 @@ struct Gpu {
 }
 
 pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
-    arguments.output.validate()?;
+    arguments.output.begin()?;
     let no_fabric = Fabric::default();
     let (orders, fabric, hardware) = match &arguments.kind {
         Kind::Rdma(rdma) => (rdma.orders()?, &rdma.fabric, &rdma.hardware),

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use miette::{IntoDiagnostic, bail, miette};
 
 use super::output::Output;
-use super::{input, live, profiles, this_run};
+use super::{input, live, logs, profiles, this_run};
 use crate::image::target::{self, Target};
 use crate::model::bom::Bom;
 use crate::model::capability::Capability;
@@ -37,6 +37,8 @@ pub struct Arguments {
     /// The kernel to judge, as `uname -r` would name it
     #[arg(long, value_name = "RELEASE")]
     kernel: Option<String>,
+    #[command(flatten)]
+    logs: logs::Arguments,
     /// Run only the checks whose ids match
     #[arg(long, value_name = "GLOB", value_delimiter = ',')]
     only: Vec<String>,
@@ -56,13 +58,15 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
-    arguments.output.validate()?;
+    arguments.output.begin()?;
     arguments.output.deliver(&report(arguments)?)
 }
 
 fn report(arguments: &Arguments) -> miette::Result<Report> {
     let only: Vec<_> = arguments.only.iter().map(|pattern| pattern.trim().to_owned()).collect();
-    let selection = check::select(&stages(arguments)?, &only).map_err(|cause| miette!("{cause}"))?;
+    let (stages, logs) = (stages(arguments)?, arguments.logs.read()?);
+    let select = if logs.is_empty() { check::select } else { check::select_with_logs };
+    let selection = select(&stages, &only).map_err(|cause| miette!("{cause}"))?;
     arguments.live.validate(&selection.needs())?;
     let (profile, profile_file) = arguments.profile.as_deref().map(profiles::load).transpose()?.unzip();
     let named_bom = arguments.bom.as_deref().map(input::bom).transpose()?;
@@ -83,6 +87,10 @@ fn report(arguments: &Arguments) -> miette::Result<Report> {
     let run = Run { bom: bom_file, profile: profile_file, only, strict: arguments.strict, ..this_run() };
     let mut facts = collect::facts(&target, &policy, &selection.needs());
     arguments.live.add_facts(&mut facts, &policy, &selection.needs())?;
+    facts.logs = logs;
+    if stages.contains(&Stage::Bandwidth) && selection.has_area("nccl") {
+        logs::run_nccl_tests(&mut facts, &policy);
+    }
     Ok(check::judge(&policy, &facts, &selection, run, &target.name))
 }
 

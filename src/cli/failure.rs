@@ -12,6 +12,18 @@ use crate::image::target::without_tokens;
 use crate::model::report::{Report, Verdict};
 use crate::model::text::printable;
 use crate::report::Format;
+use crate::{interrupt, probe};
+
+/// Runs a command so that a signal or a bug also ends in a report of an error.
+pub fn guard(command: fn() -> ExitCode) -> ExitCode {
+    let mention = |cause: &str| note(&Report::error(this_run(), cause.into()).verdict_line());
+    if let Err(error) = interrupt::watch(probe::stop, |cause| _ = finish(cause), mention) {
+        return finish(&format!("cannot watch for signals: {error}"));
+    }
+    let code = std::panic::catch_unwind(command).unwrap_or_else(|_| finish("a bug in imgvet stopped the run"));
+    interrupt::take_last_word();
+    code
+}
 
 pub fn usage(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() {
@@ -36,11 +48,19 @@ pub fn error(error: &miette::Report) -> ExitCode {
 }
 
 fn finish(cause: &str) -> ExitCode {
+    interrupt::take_last_word();
     let report = Report::error(this_run(), cause.into());
+    // Its output is a BOM, and a good one must not be lost to a report.
+    if output::command_is("capture") {
+        note(&report.verdict_line());
+        return Verdict::Error.exit_code().into();
+    }
     let output = requested_output();
-    for path in output.files.iter().filter(|path| Output::accepts(path)) {
+    for path in output.stale_files() {
         // With no room for the new report, the old one must still go.
-        if output.write(path, &report).is_err() && path.is_file() && std::fs::remove_file(path).is_err() {
+        let discard =
+            || std::fs::canonicalize(path).and_then(std::fs::remove_file).or_else(|_| std::fs::write(path, ""));
+        if output.write(path, &report).is_err() && path.is_file() && discard().is_err() {
             note(&format!("warning: {} still holds an older report", printable(&path.display().to_string())));
         }
     }

@@ -1,13 +1,16 @@
 //! Arguments, wiring and exit codes.
 
 mod bench;
+mod capture;
 mod check;
+mod compare;
 mod explain;
 mod failure;
 mod fleet;
 mod input;
 mod lint;
 mod live;
+mod logs;
 mod manual;
 mod output;
 mod profiles;
@@ -39,6 +42,10 @@ enum Command {
     Bench(bench::Arguments),
     /// Give one verdict on the reports of many nodes
     Fleet(fleet::Arguments),
+    /// Say what changed between two images, and whether anything got worse
+    Compare(compare::Arguments),
+    /// Print a BOM that an image passes
+    Capture(capture::Arguments),
     /// Render a saved report again
     Report(report::Arguments),
     /// Print the JSON Schema of a kind of file
@@ -59,11 +66,17 @@ pub fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq([child::SUBCOMMAND]) {
         return child::main();
     }
+    failure::guard(run)
+}
+
+fn run() -> ExitCode {
     let outcome = match Arguments::try_parse().map(|arguments| arguments.command) {
         Err(usage) => return failure::usage(&usage),
         Ok(Command::Check(arguments)) => check::run(&arguments),
         Ok(Command::Bench(arguments)) => bench::run(&arguments),
         Ok(Command::Fleet(arguments)) => fleet::run(&arguments),
+        Ok(Command::Compare(arguments)) => compare::run(&arguments),
+        Ok(Command::Capture(arguments)) => capture::run(&arguments),
         Ok(Command::Report(arguments)) => report::run(&arguments),
         Ok(Command::Schema(arguments)) => schema::run(&arguments),
         Ok(Command::Lint(arguments)) => lint::run(&arguments),

@@ -5,10 +5,18 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use miette::{IntoDiagnostic, WrapErr, bail, miette};
 
+use super::{compare, logs, this_run};
+use crate::interrupt;
+use crate::model::report::Report;
+use crate::model::text::decode;
 use crate::report::{Format, Render};
+
+/// Set once every file holds this run's report, which a closed stdout is then no reason to destroy.
+static FILES_ARE_FRESH: AtomicBool = AtomicBool::new(false);
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -30,13 +38,23 @@ impl Output {
         self.files.iter().try_for_each(|path| format_of(path).map(drop))
     }
 
-    pub fn accepts(path: &Path) -> bool {
-        format_of(path).is_ok()
+    /// Before long work. Nothing runs after a SIGKILL or a crash of the machine, so older reports go now.
+    pub fn begin(&self) -> miette::Result<()> {
+        self.validate()?;
+        let unfinished = Report::error(this_run(), "the run has not finished, or was killed".into());
+        self.files.iter().filter(|path| path.is_file()).try_for_each(|path| self.write(path, &unfinished))
+    }
+
+    /// The files that an error must overwrite.
+    pub fn stale_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().filter(|path| !FILES_ARE_FRESH.load(Ordering::Relaxed) && format_of(path).is_ok())
     }
 
     /// Writes the files first, so that the verdict line is the last word and the files are there by then.
     pub fn deliver(&self, report: &dyn Render) -> miette::Result<ExitCode> {
+        interrupt::take_last_word();
         self.files.iter().try_for_each(|path| self.write(path, report))?;
+        FILES_ARE_FRESH.store(true, Ordering::Relaxed);
         self.show(report)
     }
 
@@ -56,13 +74,8 @@ impl Output {
 }
 
 fn format_of(path: &Path) -> miette::Result<Format> {
+    require_writable(path)?;
     let name = path.display();
-    if is_an_input(path) {
-        bail!("--output {name} is also an input of this command, and would be overwritten");
-    }
-    if !directory_of(path).is_dir() {
-        bail!("cannot write {name}: there is no directory {}", directory_of(path).display());
-    }
     let extension = path.extension().unwrap_or_default();
     let known = Format::EXTENSIONS.iter().find(|(known, _)| extension.eq_ignore_ascii_case(known));
     known.map(|(_, format)| *format).ok_or_else(|| {
@@ -71,11 +84,35 @@ fn format_of(path: &Path) -> miette::Result<Format> {
     })
 }
 
+pub fn require_writable(path: &Path) -> miette::Result<()> {
+    let (name, directory) = (path.display(), directory_of(path));
+    if is_an_input(path) {
+        bail!("--output {name} is also an input of this command, and would be overwritten");
+    } else if path.is_dir() {
+        bail!("cannot write {name}: it is a directory");
+    } else if !directory.is_dir() {
+        bail!("cannot write {name}: there is no directory {}", directory.display());
+    }
+    // An existing file may be a device, or a link to somewhere that can be written.
+    let access = if path.exists() { Ok(()) } else { rustix::fs::access(directory, rustix::fs::Access::WRITE_OK) };
+    access.into_diagnostic().wrap_err_with(|| format!("cannot write {name}"))
+}
+
 /// Whether any argument other than an `--output` names the same file.
 fn is_an_input(path: &Path) -> bool {
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let Some(file) = identity(path) else { return false };
-    raw_arguments().iter().any(|(flag, value)| flag != "--output" && identity(value) == Some(file))
+    // `compare` reads the runs in a directory. What it wrote there itself may be written again.
+    let is_a_run = || {
+        let is_ours = || logs::read(path).is_ok_and(|bytes| compare::is_passed_over(&decode(&bytes)));
+        command_is("compare") && compare::is_read_in_a_directory(path) && !is_ours()
+    };
+    let named = |file| raw_arguments().iter().any(|(flag, value)| flag != "--output" && identity(value) == Some(file));
+    named(file) || (path.is_file() && identity(directory_of(path)).is_some_and(named) && is_a_run())
+}
+
+pub fn command_is(name: &str) -> bool {
+    std::env::args_os().nth(1).is_some_and(|command| command == name)
 }
 
 /// Each value on the command line with the flag before it, for when clap cannot be asked.
@@ -97,7 +134,8 @@ fn directory_of(path: &Path) -> &Path {
 
 /// Replaces a file in one step. A link is written through, and a device or a FIFO is written to.
 pub fn write_file(path: &Path, text: &str) -> miette::Result<()> {
-    let real = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let dangling = || fs::read_link(path).map_or(path.into(), |destination| directory_of(path).join(destination));
+    let real = fs::canonicalize(path).unwrap_or_else(|_| dangling());
     let write = || -> io::Result<()> {
         let existing = fs::metadata(&real).ok();
         if existing.as_ref().is_some_and(|file| !file.is_file()) {

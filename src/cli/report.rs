@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::input;
+use super::logs::{self, Opened};
 use super::output::Output;
+use crate::model::comparison::{self, Comparison};
 use crate::model::fleet::{self, Fleet};
-use crate::model::saved::{self, Saved};
+use crate::model::saved::Saved;
 use crate::model::text::decode;
 use crate::report::{Render, Reopened};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A saved JSON report
+    /// A saved JSON report or comparison, or the output of nccl-tests, perftest or nvbandwidth
     file: PathBuf,
     #[command(flatten)]
     output: Output,
@@ -20,13 +21,17 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
     arguments.output.validate()?;
-    let (name, bytes) =
-        (arguments.file.display().to_string(), input::read("report", &arguments.file, saved::MAX_BYTES)?);
-    let text = decode(&bytes);
-    let saved = Saved::new(&name, &text)?;
-    let known: Box<dyn Render> = match saved.kind() {
-        Some(fleet::KIND) => Box::new(Fleet::open(&saved)?),
+    let (name, bytes) = (arguments.file.display().to_string(), logs::read(&arguments.file)?);
+    match logs::open(&name, &decode(&bytes))? {
+        Opened::Ours(saved) => arguments.output.deliver(&Reopened { known: known(&saved)?, whole: saved.whole()? }),
+        Opened::Log(report) => arguments.output.deliver(&*report),
+    }
+}
+
+fn known(saved: &Saved) -> miette::Result<Box<dyn Render>> {
+    Ok(match saved.kind() {
+        Some(comparison::KIND) => Box::new(Comparison::open(saved)?),
+        Some(fleet::KIND) => Box::new(Fleet::open(saved)?),
         _ => Box::new(saved.report()?),
-    };
-    arguments.output.deliver(&Reopened { known, whole: saved.whole()? })
+    })
 }

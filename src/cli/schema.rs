@@ -9,6 +9,8 @@ use serde_json::json;
 
 use super::output;
 use crate::model::bom::Bom;
+use crate::model::comparison::Comparison;
+use crate::model::fleet::Fleet;
 use crate::model::profile::Profile;
 use crate::model::report::Report;
 use crate::report::json;
@@ -24,6 +26,7 @@ enum File {
     Bom,
     Profile,
     Report,
+    Comparison,
     Fleet,
 }
 
@@ -33,7 +36,8 @@ pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
         File::Profile => written_by_people::<Profile>(),
         // These stay open to unknown keys, since a later release may add some.
         File::Report => schema_for!(Report),
-        File::Fleet => schema_for!(crate::model::fleet::Fleet),
+        File::Comparison => schema_for!(Comparison),
+        File::Fleet => schema_for!(Fleet),
     }))
 }
 

@@ -7,6 +7,7 @@ use super::evidence::{Evidence, not_collected};
 use super::kernel::Kernel;
 use super::live::hardware::Live;
 use super::live::plan::Trial;
+use super::logs::Logs;
 use super::measurement::Measurement;
 use super::os::Os;
 use super::packages::Packages;
@@ -48,6 +49,7 @@ pub struct Facts {
     /// `None` for an image that is not made of RPMs.
     pub rpm: Option<Evidence<Rpm>>,
     pub measurements: Vec<Measurement>,
+    pub logs: Logs,
 }
 
 impl Facts {
@@ -65,6 +67,7 @@ impl Facts {
             live: not_collected("the hardware"),
             rpm: None,
             measurements: Vec::new(),
+            logs: Logs::default(),
         }
     }
 

@@ -14,6 +14,7 @@ use super::disk::DiskSpec;
 use super::document::Document;
 use super::live::floor::{self, Floor};
 use super::live::spec::{Gpus, Nics};
+use super::nccl::spec::NcclSpec;
 use super::quantity::Size;
 
 pub const SCHEMA: u32 = 1;
@@ -38,6 +39,8 @@ pub struct Profile {
     pub capabilities: BTreeSet<Capability>,
     #[serde(default)]
     pub boot: BootSpec,
+    #[serde(default)]
+    pub nccl: NcclSpec,
     /// Whether the machine enforces module signatures.
     pub secure_boot: Option<bool>,
     /// The least locked memory that logins and services must get: a size, or `unlimited`.
@@ -88,6 +91,7 @@ impl Profile {
         document.require_compatible(SCHEMA)?;
         let profile: Self = document.read()?;
         floor::validate(&profile.floors, &document)?;
+        profile.nccl.validate(&document)?;
         Ok(profile)
     }
 

@@ -3,6 +3,7 @@
 pub mod child;
 mod gpu;
 mod modules;
+pub mod nccl;
 mod pattern;
 mod pci;
 mod ports;

@@ -3,6 +3,7 @@
 //! A command's result lays itself out once, as a [`Page`], and each format draws that page.
 
 mod chart;
+mod comparison;
 mod figures;
 mod fleet;
 mod html;
@@ -10,7 +11,7 @@ mod junit;
 mod markdown;
 mod page;
 mod run;
-mod text;
+pub mod text;
 
 use crate::model::report::Verdict;
 use crate::model::text::steers;

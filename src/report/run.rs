@@ -123,7 +123,7 @@ fn measurements(measurements: &[Measurement]) -> Section {
         Name("Measurement"),
         Name("Subject"),
         Number("Size"),
-        Number("Median"),
+        Number("Value"),
         Number("Samples"),
         Number("Floor"),
         Prose("Method"),

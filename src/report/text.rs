@@ -3,12 +3,15 @@
 use anstyle::{AnsiColor, Style};
 
 use super::figures::{figure, notes, size};
-use super::page::{details, shown};
+use super::page::{Column, Page, Section, details, shown};
 use super::run::about;
 use crate::model::finding::{Finding, Status};
 use crate::model::measurement::Measurement;
 use crate::model::report::Report;
 use crate::model::text::{count, list};
+
+/// A whole sweep.
+const TABLE_ROWS: usize = 24;
 
 pub fn report(report: &Report, verbose: bool) -> String {
     let mut blocks = vec![heading(&about(report))];
@@ -17,6 +20,40 @@ pub fn report(report: &Report, verbose: bool) -> String {
     blocks.push(capabilities(report));
     blocks.push(report.measurements.iter().map(measurement).collect());
     finish(blocks, &report.verdict_line())
+}
+
+/// For a result that is mostly tables.
+pub fn page(page: &Page, verbose: bool) -> String {
+    let mut blocks = vec![heading(&page.about)];
+    blocks.extend(problems(page.findings, verbose));
+    blocks.extend(page.filled_sections().map(|section| table(section, verbose)));
+    finish(blocks, &page.verdict_line)
+}
+
+fn table(section: &Section, verbose: bool) -> Vec<String> {
+    let (columns, all) = (&section.table.columns, &section.table.rows);
+    let kept = if verbose { all.len() } else { all.len().min(TABLE_ROWS) };
+    let head = columns.iter().map(|column| (column.heading().to_owned(), Style::new().dimmed())).collect();
+    let rows = all[..kept].iter().map(|row| {
+        row.iter().map(|cell| (shown(&cell.text), cell.tone.map_or(Style::new(), style))).collect::<Vec<_>>()
+    });
+    let rows: Vec<_> = [head].into_iter().chain(rows).collect();
+    // One very long cell sticks out, rather than widening every row.
+    let width = |index: usize| rows.iter().map(|row| row[index].0.chars().count()).max().unwrap_or(0).min(60);
+    let widths: Vec<_> = (0..columns.len()).map(width).collect();
+    let line = |row: &Vec<(String, Style)>| {
+        let cells = row.iter().zip(columns).zip(&widths).map(|(((text, style), column), width)| {
+            let gap = " ".repeat(width.saturating_sub(text.chars().count()));
+            let (before, after) = if matches!(column, Column::Number(_)) { (&*gap, "") } else { ("", &*gap) };
+            format!("  {before}{style}{text}{style:#}{after}")
+        });
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    let bold = Style::new().bold();
+    let rest = (kept < all.len()).then(|| format!("  and {} more, which --verbose lists", all.len() - kept));
+    let title = format!("{bold}{}{bold:#}", shown(&section.title));
+    let note = section.note.as_ref().map(|note| format!("  {note}"));
+    [title].into_iter().chain(rows.iter().map(line)).chain(rest).chain(note).collect()
 }
 
 pub fn finish(mut blocks: Vec<Vec<String>>, verdict_line: &str) -> String {

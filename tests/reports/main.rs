@@ -3,7 +3,14 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod bench_logs;
+mod browser;
+mod compare;
+mod delivery;
 mod fixture;
 mod formats;
+mod nccl;
+mod nccl_log;
+mod nccl_program;
 mod saved;
 mod schemas;

@@ -21,7 +21,7 @@ pub fn validate(schema: &str, document: &Value) -> Result<(), String> {
 
 #[test]
 fn the_published_schemas_are_those_of_the_types() {
-    for name in ["bom", "profile", "report"] {
+    for name in ["bom", "profile", "report", "comparison"] {
         let published = fs::read_to_string(repository().join(format!("docs/schemas/{name}.json"))).unwrap();
         assert!(imgvet(["schema", name]).stdout == published, "docs/schemas/{name}.json is stale: run scripts/schemas");
     }

@@ -1,0 +1,120 @@
+//! `imgvet compare`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use miette::{IntoDiagnostic, WrapErr, bail};
+
+use super::logs::{self, Opened};
+use super::output::Output;
+use super::{input, this_run};
+use crate::model::comparison::{Comparison, Options, Side};
+use crate::model::quantity::{Size, number_and_unit};
+use crate::model::report::Run;
+use crate::model::saved::Saved;
+use crate::model::text::decode;
+
+const EXTENSIONS: [&str; 4] = ["json", "log", "out", "txt"];
+const MAX_FILES: usize = 1000;
+
+#[derive(clap::Args)]
+#[command(override_usage = "imgvet compare [OPTIONS] <BASELINE> <CANDIDATE>\n       \
+                            imgvet compare [OPTIONS] --baseline <FILE>... --candidate <FILE>...")]
+pub struct Arguments {
+    /// A JSON report, the output of nccl-tests, perftest or nvbandwidth, or a directory of such runs
+    #[arg(value_name = "BASELINE", required_unless_present = "baseline", conflicts_with_all = ["baseline", "candidate"], requires = "second")]
+    first: Option<PathBuf>,
+    /// The same, of the image that is to take its place
+    #[arg(value_name = "CANDIDATE")]
+    second: Option<PathBuf>,
+    /// Several runs of the baseline
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "candidate")]
+    baseline: Vec<PathBuf>,
+    /// Several runs of the candidate
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "baseline")]
+    candidate: Vec<PathBuf>,
+    /// The largest loss that is still parity
+    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = percentage)]
+    tolerance: f64,
+    /// Leave out the figures for smaller messages
+    #[arg(long, value_name = "SIZE")]
+    min_size: Option<Size>,
+    /// Parts of the method that differ on purpose, such as memory or tool
+    #[arg(long, value_name = "PART", value_delimiter = ',')]
+    ignore: Vec<String>,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn percentage(text: &str) -> Result<f64, String> {
+    match number_and_unit(text) {
+        Some((number, "")) if number > 0.0 && number < 1.0 => {
+            Err(format!("it could mean {number}% or {}%: write the percent sign", (number * 1e8).round() / 1e6))
+        }
+        Some((number, "" | "%")) if number < 100.0 => Ok(number),
+        _ => Err("it must be a percentage under 100, such as 5%".into()),
+    }
+}
+
+pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
+    arguments.output.validate()?;
+    let baseline = side("baseline", arguments.first.iter().chain(&arguments.baseline))?;
+    let candidate = side("candidate", arguments.second.iter().chain(&arguments.candidate))?;
+    let options = Options {
+        tolerance: arguments.tolerance,
+        min_size: arguments.min_size.map_or(0, |size| size.0),
+        ignore: arguments.ignore.iter().map(|part| part.trim().to_lowercase()).collect(),
+    };
+    let run = Run { strict: arguments.strict, ..this_run() };
+    arguments.output.deliver(&Comparison::new(&baseline, &candidate, options, run))
+}
+
+fn side<'a>(role: &str, paths: impl Iterator<Item = &'a PathBuf>) -> miette::Result<Side> {
+    let mut runs = Vec::new();
+    for named in paths {
+        let (is_directory, before) = (named.is_dir(), runs.len());
+        for path in if is_directory { files_in(named)? } else { vec![named.clone()] } {
+            let (name, bytes) = (path.display().to_string(), logs::read(&path)?);
+            let text = decode(&bytes);
+            if is_directory && is_passed_over(&text) {
+                continue;
+            }
+            let report = match logs::open(&name, &text)? {
+                Opened::Ours(saved) => saved.report()?,
+                Opened::Log(report) => *report,
+            };
+            runs.push((input::record(&name, &bytes), report));
+        }
+        if runs.len() == before {
+            bail!("{} holds no report or log: no file ends in .{}", named.display(), EXTENSIONS.join(", ."));
+        }
+    }
+    Side::new(role, runs)
+}
+
+/// A directory of runs may also hold their text reports, and what was made of them.
+pub fn is_passed_over(text: &str) -> bool {
+    logs::is_text_report(text) || Saved::new("", text).is_ok_and(|saved| saved.is_ours() && saved.kind().is_some())
+}
+
+/// Whether `compare` would read a file, given its directory.
+pub fn is_read_in_a_directory(path: &Path) -> bool {
+    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    !is_hidden && path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)))
+}
+
+fn files_in(directory: &Path) -> miette::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> =
+        entries.into_diagnostic().wrap_err_with(|| format!("cannot read {}", directory.display()))?;
+    files.retain(|path| is_read_in_a_directory(path) && (path.is_file() || !path.exists()));
+    if files.len() > MAX_FILES {
+        bail!("{} holds more than {MAX_FILES} reports, the limit for one side", directory.display());
+    }
+    files.sort();
+    Ok(files)
+}

@@ -1,0 +1,105 @@
+//! Reads saved reports and other benchmarks' logs.
+
+use std::path::{Path, PathBuf};
+
+use miette::{bail, miette};
+
+use super::{input, output, this_run};
+use crate::check::{self, Context};
+use crate::model::facts::Facts;
+use crate::model::inventory::Inventory;
+use crate::model::logs::{self, Logs};
+use crate::model::policy::Policy;
+use crate::model::report::{Report, TargetKind};
+use crate::model::saved::Saved;
+use crate::model::text::{decode, printable};
+use crate::probe;
+
+#[derive(clap::Args)]
+#[group(id = "logs")]
+pub struct Arguments {
+    /// Judge this output of nccl-tests, text or JSON, in place of running it; may be repeated
+    #[arg(long, value_name = "FILE")]
+    nccl_log: Vec<PathBuf>,
+    /// Add the figures in this output of perftest or nvbandwidth to the report; may be repeated
+    #[arg(long, value_name = "FILE")]
+    bench_log: Vec<PathBuf>,
+}
+
+impl Arguments {
+    pub fn read(&self) -> miette::Result<Logs> {
+        let mut logs = Logs::default();
+        for (paths, is_nccl) in [(&self.nccl_log, true), (&self.bench_log, false)] {
+            for path in paths {
+                let (name, runs) = (path.display().to_string(), logs.nccl.len());
+                let is_known = logs.add(&name, &decode(&input::read("log", path, logs::MAX_BYTES)?))?;
+                if !is_known || (is_nccl && logs.nccl.len() == runs) {
+                    bail!(
+                        "{name} holds no output of {}",
+                        if is_nccl { "nccl-tests" } else { "perftest or nvbandwidth" }
+                    );
+                }
+            }
+        }
+        Ok(logs)
+    }
+}
+
+/// Measures the profile's floors on this machine, unless logs were given in their place.
+pub fn run_nccl_tests(facts: &mut Facts, policy: &Policy) {
+    let spec = &policy.profile.nccl;
+    if !facts.logs.nccl.is_empty() || spec.floors.is_empty() {
+        return;
+    }
+    let running = probe::system::System::open().required("/proc/sys/kernel/osrelease").unwrap_or_default();
+    if Context::new(policy, facts).other_kernel_than(&running).is_some() {
+        let cause = format!("the running kernel, {running}, is not the target");
+        facts.logs.nccl_not_run.extend((0..spec.floors.len()).map(|floor| (floor, cause.clone())));
+    } else {
+        probe::nccl::run(spec, &mut facts.logs, |text| output::note(&printable(text)));
+    }
+}
+
+pub enum Opened<'a> {
+    Ours(Box<Saved<'a>>),
+    /// The report that a log amounts to.
+    Log(Box<Report>),
+}
+
+pub fn read(path: &Path) -> miette::Result<Vec<u8>> {
+    input::read("report", path, logs::MAX_BYTES)
+}
+
+/// Tells a saved report from a log by its content.
+pub fn open<'a>(name: &'a str, text: &'a str) -> miette::Result<Opened<'a>> {
+    let saved = match Saved::new(name, text) {
+        Ok(saved) if saved.is_ours() => return Ok(Opened::Ours(Box::new(saved))),
+        other => other,
+    };
+    if is_text_report(text) {
+        bail!("{name} is a report for people to read: save one with `--output FILE.json`");
+    }
+    let mut facts = Facts::new(TargetKind::Directory);
+    match (facts.logs.add(name, text), saved) {
+        (Ok(true), _) => {}
+        (_, Err(error)) if text.trim_start().starts_with('{') && !text.contains("test_info") => return Err(error),
+        (Err(error), _) => return Err(error),
+        (Ok(false), _) => {
+            bail!("{name} is not a report of imgvet's, nor the output of nccl-tests, perftest or nvbandwidth")
+        }
+    }
+    let selection = check::select_with_logs(&[], &[]).map_err(|cause| miette!("{cause}"))?;
+    let report = check::judge(&Policy::default(), &facts, &selection, this_run(), name);
+    Ok(Opened::Log(Box::new(Report {
+        target: None,
+        capabilities: Default::default(),
+        inventory: Inventory::default(),
+        ..report
+    })))
+}
+
+/// Its findings may quote a log, and must not be taken for one.
+pub fn is_text_report(text: &str) -> bool {
+    let text = text.trim_end().rsplit_once('\n').filter(|(_, last)| last.starts_with("imgvet: "));
+    text.is_some_and(|(before, _)| !before.trim_end().ends_with('}'))
+}

@@ -1,0 +1,110 @@
+//! The output of other benchmarks, read as measurements: nccl-tests, perftest and nvbandwidth.
+
+mod nvbandwidth;
+mod perftest;
+
+use miette::bail;
+use serde_json::Value;
+
+use super::measurement::{Measurement, Method};
+use super::nccl::{self, TestRun};
+
+/// `NCCL_DEBUG=INFO` on a thousand GPUs writes about 50 MiB.
+pub const MAX_BYTES: u64 = 256 << 20;
+/// For a JSON log, which is held as a tree.
+const MAX_JSON_BYTES: usize = 16 << 20;
+/// Of one file: a hundred sweeps on eight NICs are 18,400.
+const MAX_FIGURES: usize = 100_000;
+const MAX_RUNS: usize = 10_000;
+
+/// Everything that a run has from other benchmarks.
+#[derive(Debug, Default)]
+pub struct Logs {
+    pub nccl: Vec<TestRun>,
+    /// Why a floor of the profile, by its index, could not be run.
+    pub nccl_not_run: Vec<(usize, String)>,
+    /// perftest's and nvbandwidth's.
+    pub others: Vec<BenchLog>,
+}
+
+#[derive(Debug, Default)]
+pub struct BenchLog {
+    pub name: String,
+    pub tool: &'static str,
+    pub measurements: Vec<Measurement>,
+    /// The first line that says that a test failed.
+    pub error: Option<String>,
+    /// The first table that has no figures, or stops in the middle of them.
+    pub unfinished: Option<String>,
+}
+
+impl Logs {
+    /// Adds a file, telling by its content what wrote it. False if it is none of the three.
+    pub fn add(&mut self, name: &str, text: &str) -> miette::Result<bool> {
+        let (runs, others) = match json(name, text)? {
+            Some(document) => {
+                let other = perftest::parse_json(&document).or_else(|| nvbandwidth::parse_json(&document).map(Ok));
+                let other = other.transpose().map_err(|cause| miette::miette!("{name}: {cause}"))?;
+                (nccl::parse_json(name, &document).into_iter().collect(), other.into_iter().collect::<Vec<_>>())
+            }
+            None => {
+                let plain = anstream::adapter::strip_str(text).to_string();
+                let others = [perftest::parse_text(&plain), nvbandwidth::parse_text(&plain)];
+                (nccl::parse_text(name, &plain), others.into_iter().flatten().collect())
+            }
+        };
+        let figures = runs.iter().map(|run| run.rows.len()).chain(others.iter().map(|log| log.measurements.len()));
+        if figures.sum::<usize>() > MAX_FIGURES || runs.len() > MAX_RUNS {
+            bail!("{name} has more than {MAX_FIGURES} figures or {MAX_RUNS} runs, the limits for a log");
+        }
+        let is_known = !runs.is_empty() || !others.is_empty();
+        self.nccl.extend(runs);
+        self.others.extend(others.into_iter().map(|log| BenchLog { name: name.into(), ..log }));
+        Ok(is_known)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.nccl.is_empty() && self.others.is_empty()
+    }
+}
+
+fn json(name: &str, text: &str) -> miette::Result<Option<Value>> {
+    let text = text.trim_start();
+    if !text.starts_with('{') {
+        return Ok(None);
+    } else if text.len() > MAX_JSON_BYTES {
+        bail!("{name} is larger than {} MiB, the limit for a log in JSON", MAX_JSON_BYTES >> 20);
+    }
+    let strict = serde_json::from_str(text).ok().or_else(|| perftest::repair_json(text));
+    strict.map_or_else(|| super::document::parse(name, text.as_bytes()), Ok).map(Some)
+}
+
+/// A figure that a log gives with no samples, and that nothing verified.
+fn single(name: String, subject: &str, bytes: u64, unit: &str, value: f64, method: Method) -> Measurement {
+    let (subject, unit) = (subject.into(), unit.into());
+    Measurement { name, subject, bytes, unit, value, samples: vec![value], verified: false, method, floor: None }
+}
+
+/// A finite number that is not negative.
+pub fn number(word: &str) -> Option<f64> {
+    word.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0)
+}
+
+/// A small figure that was printed with two decimals, given more digits by another column that agrees with it.
+pub fn refined(printed: f64, worked_out: f64) -> f64 {
+    let is_coarse = printed < 1.0 && (printed * 100.0).round() / 100.0 == printed;
+    if is_coarse && worked_out > 0.0 && (worked_out - printed).abs() <= 0.0051 { worked_out } else { printed }
+}
+
+/// The samples must not be empty.
+pub fn median(samples: &[f64]) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+}
+
+/// Words of a log for a report, which a line of any length must not swell.
+pub fn excerpt(text: &str) -> String {
+    let text = text.trim();
+    text[..text.floor_char_boundary(300)].into()
+}

@@ -1,0 +1,233 @@
+//! Reads what `ib_write_bw` and its kin print, and the file of their `--out_json`.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::{BenchLog, excerpt, number, refined, single};
+use crate::model::measurement::{Measurement, Method};
+
+const TOOL: &str = "perftest";
+/// perftest's default unit is binary, whether it is labelled `MiB/sec` or, in older builds, `MB/sec`.
+const GIGABITS_IN_A_MEBIBYTE: f64 = 0.008_388_608;
+/// What bears on a figure and is printed at both ends: its label, and the name of the setting.
+const SETTINGS: [(&str, &str); 8] = [
+    ("device", "device"),
+    ("number of qps", "qps"),
+    ("connection type", "connection"),
+    ("mtu", "mtu"),
+    ("link type", "link_layer"),
+    ("post list", "chain"),
+    ("cq moderation", "cq_moderation"),
+    ("max inline data", "inline"),
+];
+const ERRORS: [&str; 6] =
+    ["completion with error", "failed status", "failed to complete", "failed to modify qp", "couldn't ", "unable to "];
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("it is a valid pattern")
+}
+
+static TITLE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(rdma.write(?:.imm)?|rdma.read|send(?:.imm)?|atomic.(?:cmp.and.swap|fetch.and.add))[ _]+(bidirectional[ _]+)?(?:post.list[ _]+)?(?:bw|latency)[ _]+(?:\w+[ _])?test",
+    )
+});
+static SETTING: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&format!(r"(?i-u)\b({})\s*:\s*([\w.-]+)", SETTINGS.map(|(label, _)| label).join("|"))));
+static COLUMN: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?:bw |msgrate port|tps |[\d.]+% )?[^\s\[]+(?:\[[^\]\s]*\])?"));
+
+/// What is printed above a table.
+#[derive(Default)]
+struct Test {
+    /// Such as `rdma.write.bidirectional`.
+    name: Option<String>,
+    settings: BTreeMap<String, Value>,
+    memory: Option<&'static str>,
+    gpu: Option<String>,
+}
+
+impl Test {
+    fn read_title(&mut self, lower: &str) -> bool {
+        let Some(title) = TITLE.captures(lower) else { return false };
+        let operation = title[1].replace(' ', "_");
+        let both = if title.get(2).is_some() { ".bidirectional" } else { "" };
+        self.name = Some(format!("rdma.{}{both}", operation.trim_start_matches("rdma_")));
+        self.settings.clear();
+        true
+    }
+
+    fn set(&mut self, label: &str, value: &str) {
+        if let Some((_, name)) = SETTINGS.iter().find(|(known, _)| known.eq_ignore_ascii_case(label)) {
+            let value = value.parse::<u64>().map_or_else(|_| excerpt(&value.to_lowercase()).into(), Value::from);
+            self.settings.insert(name.to_string(), value);
+        }
+    }
+
+    fn measurement(&self, bytes: u64, figure: Figure) -> Measurement {
+        let (suffix, unit, value) = match figure {
+            Figure::Gigabits(value) => ("", "Gb/s", value),
+            Figure::Microseconds(value) => (".latency", "us", value),
+        };
+        let mut settings = self.settings.clone();
+        let device = settings.remove("device");
+        let device = device.as_ref().and_then(Value::as_str).unwrap_or("nic");
+        let method = Method {
+            tool: TOOL.into(),
+            // A table that was pasted without its heading does not say.
+            memory: self.memory.or(self.name.as_ref().map(|_| "host")).map(Into::into),
+            software: ["rxe", "siw"].iter().any(|driver| device.starts_with(driver)),
+            hardware: self.gpu.clone(),
+            settings,
+            ..Method::default()
+        };
+        single(
+            format!("{}{suffix}", self.name.as_deref().unwrap_or("rdma.unnamed")),
+            device,
+            bytes,
+            unit,
+            value,
+            method,
+        )
+    }
+}
+
+enum Figure {
+    Gigabits(f64),
+    Microseconds(f64),
+}
+
+/// `rate` is in millions of messages a second.
+fn gigabits(average: f64, scale: f64, bytes: u64, rate: Option<f64>) -> Figure {
+    // The rate has six decimals, which makes it the finer of the two unless it is tiny.
+    let from_rate = rate.filter(|rate| rate * 1e6 > average * 100.0).map_or(0.0, |rate| rate * bytes as f64 * 8e-3);
+    Figure::Gigabits(refined(average, from_rate / scale) * scale)
+}
+
+/// `None` if the text is not perftest's.
+pub fn parse_text(text: &str) -> Option<BenchLog> {
+    if !text.lines().any(|line| is_ours(&line.to_ascii_lowercase())) {
+        return None;
+    }
+    let (mut log, mut test, mut columns) =
+        (BenchLog { tool: TOOL, ..BenchLog::default() }, Test::default(), Vec::new());
+    // The line of a title or header that no row has followed yet.
+    let (mut awaited, mut is_after_table) = (None, false);
+    for (index, line) in text.lines().enumerate() {
+        let lower = line.to_ascii_lowercase();
+        let starts_cuda = lower.contains("initializing cuda");
+        if is_after_table && (starts_cuda || TITLE.is_match(&lower)) {
+            (test, is_after_table) = (Test::default(), false);
+        }
+        if test.read_title(&lower) {
+            columns.clear();
+            log.unfinished = log.unfinished.or(awaited.replace(index + 1).map(|line| format!("line {line}")));
+        } else if let Some(at) = header_at(&lower) {
+            let header = lower[at..].split_whitespace().take(64).collect::<Vec<_>>().join(" ");
+            columns = COLUMN.find_iter(&header).map(|column| column.as_str().to_owned()).collect();
+            (awaited, is_after_table) = (awaited.or(Some(index + 1)), true);
+        } else if let Some(row) = row(&lower, &columns) {
+            match row {
+                Some((bytes, figure)) => log.measurements.push(test.measurement(bytes, figure)),
+                None => _ = log.unfinished.get_or_insert_with(|| format!("line {}", index + 1)),
+            }
+            awaited = None;
+        } else if ERRORS.iter().any(|error| lower.contains(error)) {
+            log.error.get_or_insert_with(|| excerpt(line));
+        } else if lower.contains("using dma-buf for gpu") {
+            test.memory = Some("dmabuf");
+        } else if lower.contains("allocated gpu buffer") {
+            test.memory.get_or_insert("peermem");
+        } else if let Some((_, name)) = line.split_once("device name = [") {
+            test.gpu = Some(excerpt(name.trim_end().trim_end_matches(']')));
+        } else {
+            SETTING.captures_iter(line).for_each(|found| test.set(&found[1], &found[2]));
+        }
+    }
+    log.unfinished = log.unfinished.or(awaited.map(|line| format!("line {line}")));
+    Some(log)
+}
+
+fn is_ours(lower: &str) -> bool {
+    header_at(lower).is_some() || (lower.trim_end().ends_with(" test") && TITLE.is_match(lower))
+}
+
+fn header_at(lower: &str) -> Option<usize> {
+    lower
+        .find("bytes")
+        .filter(|_| lower.contains("iterations") && (lower.contains("average[") || lower.contains("t_avg[")))
+}
+
+/// `None` if the line is no row, and `Some(None)` if it is one that cannot be read.
+fn row(line: &str, columns: &[String]) -> Option<Option<(u64, Figure)>> {
+    // A launcher's label or a pipeline's timestamp may come first.
+    let words: Vec<_> = line.split_whitespace().skip_while(|word| word.ends_with([':', ']', 'z'])).take(64).collect();
+    let bytes = words.first().filter(|_| !columns.is_empty())?.parse().ok()?;
+    let column = |start: &str| {
+        let at = columns.iter().position(|column| column.starts_with(start))?;
+        Some((columns[at].as_str(), number(words.get(at)?)?))
+    };
+    let bandwidth = column("bw average[").and_then(|(heading, average)| {
+        let scale = match heading {
+            "bw average[gb/sec]" => 1.0,
+            "bw average[mib/sec]" | "bw average[mb/sec]" => GIGABITS_IN_A_MEBIBYTE,
+            _ => return None,
+        };
+        Some(gigabits(average, scale, bytes, column("msgrate[").map(|(_, rate)| rate)))
+    });
+    let latency = || column("t_typical[usec]").or(column("t_avg[usec]")).map(|(_, time)| Figure::Microseconds(time));
+    Some(bandwidth.or_else(latency).filter(|_| words.len() >= columns.len()).map(|figure| (bytes, figure)))
+}
+
+/// Before 24.01 the file was JSON only in spirit: bare keys and words, and a comma after every member.
+pub fn repair_json(text: &str) -> Option<Value> {
+    static MEMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?m)^\s*"?([\w.]+)"?\s*:\s*"?([^",{\r\n]+)"#));
+    let (about, results) = text.split_once("test_info")?.1.split_once("results")?;
+    let object = |text: &str| -> serde_json::Map<_, _> {
+        let value = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| text.trim().into());
+        MEMBER.captures_iter(text).map(|member| (member[1].to_owned(), value(&member[2]))).collect()
+    };
+    text.trim_end()
+        .ends_with('}')
+        .then(|| serde_json::json!({ "test_info": object(about), "results": object(results) }))
+}
+
+/// `None` if the document is something else.
+pub fn parse_json(document: &Value) -> Option<Result<BenchLog, String>> {
+    let (about, results) = (document.get("test_info")?.as_object()?, &document["results"]);
+    let mut test = Test::default();
+    test.read_title(&about.get("test")?.as_str()?.to_ascii_lowercase());
+    for (key, value) in about {
+        test.set(&key.replace('_', " "), &value.as_str().map_or_else(|| value.to_string(), String::from));
+    }
+    // The file does not say how the GPU's memory was registered.
+    test.memory = about.contains_key("cuda_device").then_some("gpu");
+    let read = |key: &str| results[key].as_f64().filter(|value| *value >= 0.0);
+    let figure = |bytes: u64| match read("BW_average") {
+        Some(average) => {
+            let rate = read("MsgRate");
+            Ok(gigabits(
+                average,
+                unit_of(average, bytes, rate)
+                    .ok_or("it records no unit, and its message rate fits neither MiB/s nor Gb/s")?,
+                bytes,
+                rate,
+            ))
+        }
+        None => read("t_typical").or(read("t_avg")).map(Figure::Microseconds).ok_or("it holds no result"),
+    };
+    let measured = results["MsgSize"]
+        .as_u64()
+        .ok_or("it holds no result")
+        .and_then(|bytes| Ok(test.measurement(bytes, figure(bytes)?)));
+    Some(measured.map(|it| BenchLog { tool: TOOL, measurements: vec![it], ..BenchLog::default() }).map_err(Into::into))
+}
+
+/// The two units are 119 times apart, so the size and the message rate tell which it is.
+fn unit_of(average: f64, bytes: u64, rate: Option<f64>) -> Option<f64> {
+    let expected = rate? * bytes as f64 * 8e-3;
+    [1.0, GIGABITS_IN_A_MEBIBYTE].into_iter().find(|scale| (0.2..5.0).contains(&(average * scale / expected)))
+}

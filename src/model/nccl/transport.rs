@@ -1,0 +1,108 @@
+//! What NCCL's own `NCCL INFO` lines say of the path that its data took between nodes.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Feature {
+    Gpudirect,
+    DataDirect,
+    Sharp,
+}
+
+impl Feature {
+    pub const ALL: [Self; 3] = [Self::Gpudirect, Self::DataDirect, Self::Sharp];
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Gpudirect => "gpudirect",
+            Self::DataDirect => "data_direct",
+            Self::Sharp => "sharp",
+        }
+    }
+
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::Gpudirect => "make peermem or dma-buf work, and check NCCL_NET_GDR_LEVEL against the PCI topology",
+            Self::DataDirect => {
+                "use NCCL 2.27.3 or later with a libmlx5 that has data_direct, and leave NCCL_IB_DATA_DIRECT on"
+            }
+            Self::Sharp => "set NCCL_COLLNET_ENABLE=1, with the SHARP plugin on the library path and sharp_am running",
+        }
+    }
+}
+
+impl fmt::Display for Feature {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Gpudirect => "GPUDirect RDMA",
+            Self::DataDirect => "data_direct",
+            Self::Sharp => "SHARP",
+        })
+    }
+}
+
+/// More names than this are noise.
+const MAX_NETWORKS: usize = 8;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Transport {
+    pub has_lines: bool,
+    /// What ranks chose at the start, whether or not any data then left the node.
+    pub chosen: BTreeSet<String>,
+    carriers: BTreeSet<String>,
+    pub channels: usize,
+    /// Of the channels, those that go straight to GPU memory.
+    pub direct_channels: usize,
+    pub socket_channels: usize,
+    pub found_no_rdma_device: bool,
+    found_data_direct: bool,
+    sharp_channels: usize,
+    collnet_failed: bool,
+}
+
+impl Transport {
+    /// Takes what follows `NCCL INFO` or `NCCL WARN`, in lower case.
+    pub fn read(&mut self, message: &str) {
+        self.has_lines = true;
+        let note = |names: &mut BTreeSet<String>, rest: &str| {
+            let name = rest.split(['/', ' ']).next().unwrap_or_default();
+            if names.len() < MAX_NETWORKS && !name.is_empty() {
+                names.insert(name.into());
+            }
+        };
+        if let Some((_, path)) = message.split_once(" via net/") {
+            note(&mut self.carriers, path);
+            self.channels += 1;
+            self.direct_channels += usize::from(path.contains("/gdrdma"));
+            self.socket_channels += usize::from(path.starts_with("socket"));
+        } else if let Some(name) = message.strip_prefix("using network ") {
+            note(&mut self.chosen, name);
+        }
+        self.sharp_channels += usize::from(message.contains(" via collnet/sharp"));
+        self.collnet_failed |= message.contains("cannot initialize collnet");
+        self.found_data_direct |= message.contains("data direct dma interface is detected");
+        self.found_no_rdma_device |=
+            message.contains("net/ib : no device found") || message.contains("failed to open libibverbs");
+    }
+
+    /// Those that carried data.
+    pub fn networks(&self) -> impl Iterator<Item = &String> {
+        self.carriers.iter()
+    }
+
+    /// `None` if the log shows no traffic between nodes.
+    pub fn used(&self, feature: Feature) -> Option<bool> {
+        (self.channels + self.sharp_channels > 0).then_some(match feature {
+            Feature::Gpudirect => self.direct_channels > 0,
+            // NCCL names no device in a channel's line, but by default hides the other path of a NIC that has this one.
+            Feature::DataDirect => self.found_data_direct && self.direct_channels > 0,
+            // The channels are announced before the switches have agreed to them.
+            Feature::Sharp => self.sharp_channels > 0 && !self.collnet_failed,
+        })
+    }
+}

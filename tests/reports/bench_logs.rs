@@ -1,0 +1,202 @@
+//! perftest's and nvbandwidth's output. The files in logs/ are from perftest 25.01 on Soft-RoCE.
+
+use serde_json::{Value, json};
+
+use crate::fixture::{Scratch, around, measurement, passing};
+use crate::nccl_log;
+use crate::support::{Root, Run, imgvet};
+
+const WRITE: &str = include_str!("logs/write.txt");
+const BOTH_WAYS: [&str; 2] = [include_str!("logs/read-both-ways.txt"), include_str!("logs/read-both-ways.json")];
+const LATENCY: [&str; 2] = [include_str!("logs/send-latency.txt"), include_str!("logs/send-latency.json")];
+
+/// In the layout of nvbandwidth 0.8's source.
+const NVBANDWIDTH: &str = "\
+nvbandwidth Version: v0.8
+Device 0: NVIDIA H100 80GB HBM3 (00000000:06:00)
+Device 1: NVIDIA H100 80GB HBM3 (00000000:07:00)
+
+Running host_to_device_memcpy_ce.
+memcpy CE CPU(row) -> GPU(column) bandwidth (GB/s)
+           0         1
+ 0     43.00     44.50
+
+SUM host_to_device_memcpy_ce 87.50
+
+Running device_to_device_memcpy_write_ce.
+memcpy CE GPU(row) <- GPU(column) bandwidth (GB/s)
+           0         1
+ 0       N/A    370.10
+ 1    371.20       N/A
+
+SUM device_to_device_memcpy_write_ce 741.30
+
+Running all_to_one_write_ce.
+Waived: 
+Running host_device_latency_sm.
+memory latency SM CPU(row) <-> GPU(column) (ns)
+           0         1
+ 0    612.00    620.00
+
+SUM host_device_latency_sm 1232.00
+";
+
+fn open(log: impl AsRef<[u8]>) -> Run {
+    imgvet(["report", &Scratch::new().write("run.log", log), "--format", "json"])
+}
+
+fn figures(run: &Run) -> Vec<String> {
+    let line = |it: &Value| {
+        let [name, subject, unit] = ["name", "subject", "unit"].map(|key| it[key].as_str().unwrap());
+        format!("{name} {subject} {} {:.4} {unit}", it["bytes"], it["value"].as_f64().unwrap())
+    };
+    run.report["measurements"].as_array().unwrap_or_else(|| panic!("{}", run.stderr)).iter().map(line).collect()
+}
+
+/// A fast NIC's result, under perftest's real heading.
+fn writing(unit: &str, average: f64) -> String {
+    let row = format!(" 65536      5000             0.00               {average:.2}\t\t   0.743866");
+    let lines = WRITE.lines().map(|line| if line.starts_with(" 65536") { &row } else { line });
+    lines.collect::<Vec<_>>().join("\n").replace("MiB/sec", unit).replace("rxe0", "mlx5_0")
+}
+
+#[test]
+fn perftests_megabytes_are_binary_under_either_label() {
+    assert_eq!(figures(open(WRITE).has_only(&[])), ["rdma.write rxe0 65536 0.0369 Gb/s"]);
+    for log in [writing("MiB/sec", 46491.62), writing("MB/sec", 46491.62), writing("Gb/sec", 390.0)] {
+        assert_eq!(figures(&open(log)), ["rdma.write mlx5_0 65536 390.0000 Gb/s"]);
+    }
+    open(writing("KB/sec", 390.0)).has_only(&["unknown bandwidth.log perftest"]);
+}
+
+#[test]
+fn perftests_json_gives_what_its_text_gives() {
+    for (logs, expected) in [
+        (BOTH_WAYS, "rdma.read.bidirectional rxe0 65536 0.0463 Gb/s"),
+        (LATENCY, "rdma.send.latency rxe0 2 7128.3100 us"),
+    ] {
+        let [text, json] = logs.map(open);
+        assert_eq!(figures(text.has_only(&[])), [expected]);
+        assert_eq!(text.report["measurements"], json.report["measurements"]);
+        assert_eq!(figures(&open(logs[1].replace('"', "").replace("\n}", ",\n}"))), [expected], "as before 24.01");
+    }
+}
+
+#[test]
+fn the_unit_that_perftests_json_leaves_out_is_worked_out_or_refused() {
+    assert_eq!(
+        figures(&open(BOTH_WAYS[1].replace("0.046342", "5.52"))),
+        ["rdma.read.bidirectional rxe0 65536 0.0463 Gb/s"]
+    );
+    open(BOTH_WAYS[1].replace("0.046342", "0.5")).is_error("records no unit");
+}
+
+#[test]
+fn perftests_method_is_kept() {
+    let method = |log: &str| open(log).report["measurements"][0]["method"].clone();
+    let settings =
+        json!({ "connection": "rc", "cq_moderation": 1, "inline": 0, "link_layer": "ethernet", "mtu": 1024, "qps": 1 });
+    assert_eq!(method(WRITE), json!({ "tool": "perftest", "memory": "host", "software": true, "settings": settings }));
+    let cuda = "initializing CUDA\n[pid = 7, dev = 0] device name = [NVIDIA H100]\nallocated GPU buffer of a 131072 address at 0x7f\n";
+    let on_gpu = method(&format!("{cuda}{WRITE}"));
+    assert_eq!([&on_gpu["memory"], &on_gpu["hardware"]], ["peermem", "NVIDIA H100"]);
+    let three = open(format!("{WRITE}{cuda}using DMA-BUF for GPU buffer address at 0x7f\n{WRITE}{WRITE}")).report;
+    assert_eq!([0, 1, 2].map(|run| &three["measurements"][run]["method"]["memory"]), ["host", "dmabuf", "host"]);
+}
+
+#[test]
+fn a_benchmark_that_broke_off_does_not_pass() {
+    let cut = &WRITE[..WRITE.find(" 65536 ").unwrap()];
+    open(cut).has_only(&["unknown bandwidth.log perftest"]);
+    open(format!("{cut}{WRITE}")).has_only(&["unknown bandwidth.log perftest"]);
+    open(&WRITE[..WRITE.find("4.40").unwrap() + 1]).has_only(&["unknown bandwidth.log perftest"]);
+    open(format!("{cut} Completion with error at client\n")).has_only(&["fail bandwidth.log perftest"]);
+    open(&NVBANDWIDTH[..NVBANDWIDTH.find("    620").unwrap()]).has_only(&["unknown bandwidth.log nvbandwidth"]);
+    open(format!("{NVBANDWIDTH}[CUDA_ERROR_ILLEGAL_ADDRESS] in memcpy.cpp\n"))
+        .has_only(&["fail bandwidth.log nvbandwidth"]);
+}
+
+#[test]
+fn nvbandwidths_matrices_become_figures_by_gpu() {
+    let expected = [
+        "gpu.host_to_device gpu0 0 43.0000 GB/s",
+        "gpu.host_to_device gpu1 0 44.5000 GB/s",
+        "gpu.device_to_device gpu0->gpu1 0 370.1000 GB/s",
+        "gpu.device_to_device gpu1->gpu0 0 371.2000 GB/s",
+        "gpu.host_device_latency_sm gpu0 0 612.0000 ns",
+        "gpu.host_device_latency_sm gpu1 0 620.0000 ns",
+    ];
+    let text = open(NVBANDWIDTH);
+    assert_eq!(figures(text.has_only(&[])), expected);
+    assert_eq!(text.report["measurements"][1]["method"]["hardware"], "NVIDIA H100 80GB HBM3");
+
+    let case = |name, description, matrix| json!({ "name": name, "status": "Passed", "bandwidth_description": description, "bandwidth_matrix": matrix });
+    let json = json!({ "nvbandwidth": {
+        "GPU Device list": ["0: NVIDIA H100 80GB HBM3 (00000000:06:00): (node)", "1: NVIDIA H100 80GB HBM3 (00000000:07:00): (node)"],
+        "testcases": [
+            case("host_to_device_memcpy_ce", "memcpy CE CPU(row) -> GPU(column) bandwidth (GB/s)", json!([["43", "44.5"]])),
+            case("device_to_device_memcpy_write_ce", "memcpy CE GPU(row) <- GPU(column) bandwidth (GB/s)", json!([["N/A", "370.1"], ["371.2", "N/A"]])),
+            case("host_device_latency_sm", "memory latency SM CPU(row) <-> GPU(column) (ns)", json!([["612", "620"]])),
+        ]
+    } });
+    assert_eq!(open(json.to_string()).has_only(&[]).report["measurements"], text.report["measurements"]);
+}
+
+#[test]
+fn a_log_is_read_as_pipelines_and_editors_keep_it() {
+    for log in [WRITE, LATENCY[0], NVBANDWIDTH] {
+        let stamped: String = log.lines().map(|line| format!("2026-01-02T03:04:05.6Z {line}\n")).collect();
+        for kept in [stamped, log.replace('\n', "\r\n\r\n"), format!("\u{feff}{log}"), log.to_uppercase()] {
+            assert_eq!(figures(open(&kept).has_only(&[])), figures(&open(log)), "{kept}");
+        }
+    }
+}
+
+#[test]
+fn an_old_baseline_is_compared_with_a_new_log_or_report() {
+    let scratch = Scratch::new();
+    let old = scratch.write("old.txt", writing("MB/sec", 46491.62));
+    let against = |new: String, flags: &[&str]| imgvet(["compare", &old, &new, "--format", "json"].iter().chain(flags));
+    against(scratch.write("same.txt", writing("Gb/sec", 389.0)), &[]).has_only(&[]);
+    against(scratch.write("slow.txt", writing("Gb/sec", 350.0)), &[])
+        .has_only(&["fail compare.measurement rdma.write mlx5_0 host"]);
+
+    let mut report = passing();
+    report["measurements"] = json!([measurement("rdma.write", "mlx5_0", 65536, &around(390.0))]);
+    against(scratch.save("new.json", &report), &[])
+        .says("tool (perftest against imgvet)")
+        .says("mtu (1024 against 4096)");
+    against(scratch.path("new.json"), &["--ignore", "tool,mtu"]).has_only(&[]);
+}
+
+#[test]
+fn check_adds_the_figures_to_its_report() {
+    let root = Root::debian();
+    let (log, notes) = (root.beside("write.txt", WRITE), root.beside("notes.txt", "to do\n"));
+    assert_eq!(figures(root.check(&["--bench-log", &log]).has_only(&[])), ["rdma.write rxe0 65536 0.0369 Gb/s"]);
+    root.check(&["--bench-log", &notes]).is_error("holds no output of perftest or nvbandwidth");
+    root.check(&["--nccl-log", &log]).is_error("holds no output of nccl-tests");
+}
+
+#[test]
+fn mangled_logs_never_panic() {
+    let (mut random, nccl) = (fastrand::Rng::with_seed(7), nccl_log::good());
+    let scraps =
+        ["\n", " ", "é", "-1", "1e308", "nan", "0", "18446744073709551615", "a:1:1 [0] NCCL INFO ", "[", "\x1b["];
+    for log in [WRITE, LATENCY[0], BOTH_WAYS[1], NVBANDWIDTH, &nccl] {
+        let mangle = |_| {
+            let mut bytes = log.as_bytes().to_vec();
+            for _ in 0..4 {
+                let at = random.usize(..bytes.len());
+                bytes.splice(at..bytes.len().min(at + random.usize(..12)), random.choice(scraps).unwrap().bytes());
+            }
+            bytes
+        };
+        // Text logs can follow each other, so one run reads many. JSON must stand alone.
+        let copies: Vec<_> = (0..300).map(mangle).collect();
+        let files = if log.starts_with('{') { copies[..15].to_vec() } else { vec![copies.concat()] };
+        for run in files.iter().map(open).filter(|run| run.code != 2) {
+            assert!(run.report["measurements"].as_array().unwrap().iter().all(|it| it["value"].is_number()));
+        }
+    }
+}
