@@ -11,7 +11,9 @@ mod os;
 mod packages;
 mod rpm;
 mod run;
+mod soft_roce;
 mod sources;
+mod tcpx;
 mod waivers;
 
 pub use rpm::variant as rpm_variant;
@@ -47,6 +49,7 @@ const TABLE: &[&[Check]] = &[
     drivers::nvidia::CHECKS,
     drivers::verbs::CHECKS,
     drivers::capability::CHECKS,
+    soft_roce::CHECKS,
     sources::CHECKS,
     lint::CHECKS,
     live::NICS,
@@ -55,6 +58,8 @@ const TABLE: &[&[Check]] = &[
     live::ACCESS,
     live::PCI,
     live::GPUDIRECT,
+    tcpx::CHECKS,
+    tcpx::WORKLOAD,
     live::BANDWIDTH,
     nccl_tests::CHECKS,
     waivers::CHECKS,

@@ -97,7 +97,7 @@ pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
     fabric.choose(hardware, &mut policy.profile);
     let (run, selection) = (this_run(), check::select(&[Stage::Bandwidth], &[]).map_err(|cause| miette!("{cause}"))?);
     let mut facts = Facts::new(TargetKind::Live);
-    facts.add_live(fabric.observe(hardware, &policy.profile, Measure::Only(orders), None)?);
+    facts.add_live(fabric.observe(hardware, &policy.profile, Measure::Only(orders), fabric.peers()?, None)?);
     let mut report = check::judge(&policy, &facts, &selection, run, &running_system().name);
     // No file was read, so nothing is known of the image's capabilities.
     report.capabilities.clear();

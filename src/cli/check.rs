@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use miette::{IntoDiagnostic, bail, miette};
 
 use super::output::Output;
-use super::{input, live, logs, profiles, this_run};
+use super::{input, live, logs, profiles, slurm, tcpx, this_run};
 use crate::image::target::{self, Target};
 use crate::model::bom::Bom;
 use crate::model::capability::Capability;
@@ -48,6 +48,9 @@ pub struct Arguments {
     /// Also ask the image's apt repositories for their current indexes
     #[arg(long)]
     online: bool,
+    /// A workload's NCCL settings to hold against this host: lines of NAME=VALUE, or a Pod as JSON
+    #[arg(long, value_name = "FILE")]
+    nccl_env: Option<PathBuf>,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -58,8 +61,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
-    arguments.output.begin()?;
-    arguments.output.deliver(&report(arguments)?)
+    let output = slurm::output(&arguments.output, arguments.live.slurm.as_deref())?;
+    output.begin()?;
+    output.deliver(&report(arguments)?)
 }
 
 fn report(arguments: &Arguments) -> miette::Result<Report> {
@@ -82,10 +86,13 @@ fn report(arguments: &Arguments) -> miette::Result<Report> {
         kernel: arguments.kernel.clone(),
         named_stages: arguments.stage.clone(),
         online: arguments.online,
+        nccl_env: tcpx::workloads(arguments.nccl_env.as_deref(), &selection.needs())?,
         now: jiff::Timestamp::now(),
     };
-    let run = Run { bom: bom_file, profile: profile_file, only, strict: arguments.strict, ..this_run() };
+    let mut run = Run { bom: bom_file, profile: profile_file, only, strict: arguments.strict, ..this_run() };
+    slurm::note_peers(&mut run, &selection.needs())?;
     let mut facts = collect::facts(&target, &policy, &selection.needs());
+    tcpx::add_facts(&mut facts, &policy, &selection.needs());
     arguments.live.add_facts(&mut facts, &policy, &selection.needs())?;
     facts.logs = logs;
     if stages.contains(&Stage::Bandwidth) && selection.has_area("nccl") {

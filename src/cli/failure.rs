@@ -76,6 +76,7 @@ fn requested_output() -> Output {
     for (flag, value) in output::raw_arguments() {
         match flag.as_str() {
             "--output" => output.files.push(value),
+            "--slurm" => output.files.extend(super::slurm::report_file(&value)),
             "--format" => output.format = Format::from_str(&value.to_string_lossy(), true).unwrap_or_default(),
             _ => {}
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use miette::{bail, miette};
 
-use super::{input, output};
+use super::{input, output, slurm};
 use crate::check::Context;
 use crate::model::capability::Capability;
 use crate::model::evidence::Evidence;
@@ -32,6 +32,9 @@ pub struct Arguments {
     /// Also open the RDMA devices as this user
     #[arg(long, value_name = "NAME")]
     as_user: Option<String>,
+    /// Under srun: pair up with another node for the two-host test, and write the report to DIRECTORY/NODE.json
+    #[arg(long, value_name = "DIRECTORY", conflicts_with_all = ["listen", "connect"])]
+    pub slurm: Option<PathBuf>,
     #[command(flatten)]
     fabric: Fabric,
     #[command(flatten)]
@@ -86,10 +89,10 @@ impl Arguments {
             bail!("--as-user is for the device stage, which this run leaves out");
         } else if (self.fabric.has_pair() || self.fabric.has_peer()) && !measures {
             bail!("--pair, --listen and --connect are for the bandwidth stage, which this run leaves out");
-        } else if *self != Self::default() && !asks && !measures {
+        } else if *self != (Self { slurm: self.slurm.clone(), ..Self::default() }) && !asks && !measures {
             bail!("the hardware flags are for the device and bandwidth stages, which this run leaves out");
         }
-        self.fabric.peer().map(drop)
+        self.fabric.peers().map(drop)
     }
 
     pub fn narrow(&self, mut profile: Profile) -> Profile {
@@ -107,7 +110,11 @@ impl Arguments {
         } else {
             return Ok(());
         };
-        let live = self.fabric.observe(&self.hardware, &policy.profile, measure, self.as_user.as_deref())?;
+        let peers = match (&self.slurm, &measure) {
+            (Some(_), Measure::Everything { .. }) => self.fabric.meet(slurm::sides(PORT)?, Some(slurm::token()))?,
+            _ => self.fabric.peers()?,
+        };
+        let live = self.fabric.observe(&self.hardware, &policy.profile, measure, peers, self.as_user.as_deref())?;
         // Figures from another kernel would be taken for the target's.
         if live.as_ref().is_ok_and(|live| context.other_kernel_than(&live.kernel).is_some()) {
             facts.live = live;
@@ -138,20 +145,25 @@ impl Fabric {
         }
     }
 
-    pub fn peer(&self) -> miette::Result<Option<Peer>> {
+    pub fn peers(&self) -> miette::Result<Vec<Peer>> {
         let side = match (self.listen, &self.connect) {
             (Some(address), _) => Side::Listen(address),
             (_, Some((host, port))) => Side::Connect { host: host.clone(), port: *port },
-            _ => return Ok(None),
+            _ => return Ok(Vec::new()),
         };
+        self.meet(vec![side], None)
+    }
+
+    fn meet(&self, sides: Vec<Side>, usual_token: Option<String>) -> miette::Result<Vec<Peer>> {
         let token = match &self.token_file {
             Some(path) => decode(&input::read("token file", path, MAX_TOKEN)?).into_owned(),
-            None => std::env::var(TOKEN_VARIABLE).unwrap_or_default(),
+            None => std::env::var(TOKEN_VARIABLE).ok().or(usual_token).unwrap_or_default(),
         };
         if token.trim().is_empty() {
             bail!("two hosts need a shared secret: set {TOKEN_VARIABLE}, or give --token-file, on both");
         }
-        Ok(Some(Peer { side, token: token.trim().into(), wait: self.wait.unwrap_or(Duration::from_secs(120)) }))
+        let wait = self.wait.unwrap_or(Duration::from_secs(120));
+        Ok(sides.into_iter().map(|side| Peer { side, token: token.trim().into(), wait }).collect())
     }
 
     /// `user` is `--as-user`.
@@ -160,13 +172,14 @@ impl Fabric {
         hardware: &Hardware,
         profile: &Profile,
         measure: Measure,
+        peers: Vec<Peer>,
         user: Option<&str>,
     ) -> miette::Result<Evidence<Live>> {
         probe::observe(&Request {
             profile,
             measure,
             user,
-            peer: self.peer()?,
+            peers,
             soft_roce: &self.soft_roce,
             gid_index: self.gid_index,
             patience: hardware.timeout.unwrap_or(Duration::from_secs(60)),

@@ -16,6 +16,8 @@ mod output;
 mod profiles;
 mod report;
 mod schema;
+mod slurm;
+mod tcpx;
 
 use std::process::ExitCode;
 
@@ -95,6 +97,7 @@ fn this_run() -> Run {
         time: format!("{:.0}", jiff::Timestamp::now()),
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         uid: rustix::process::geteuid().as_raw(),
+        slurm: slurm::requested_directory().and_then(|_| slurm::step().ok()),
         ..Run::default()
     }
 }

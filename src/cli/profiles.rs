@@ -15,7 +15,15 @@ macro_rules! built_in {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../profiles/", $name, ".json")))),*] };
 }
 
-const BUILT_IN: &[(&str, &str)] = built_in!["soft-roce"];
+const BUILT_IN: &[(&str, &str)] = built_in![
+    "azure-nd-a100-v4",
+    "azure-nd-h100-v5",
+    "azure-nd-h200-v5",
+    "azure-nd-gb300-v6",
+    "gke-a3-tcpx",
+    "soft-roce",
+    "two-port",
+];
 const MAX_ANCESTORS: usize = 16;
 
 #[derive(clap::Args)]

@@ -27,6 +27,10 @@ pub enum Need {
     DriversIfAny,
     /// The live hardware.
     Device,
+    /// What GPUDirect-TCPX needs of the running system.
+    Tcpx,
+    /// The interfaces and CPUs that a workload's settings name.
+    Workload,
     /// Measurements.
     Bandwidth,
 }
@@ -48,6 +52,7 @@ pub struct Facts {
     pub live: Evidence<Live>,
     /// `None` for an image that is not made of RPMs.
     pub rpm: Option<Evidence<Rpm>>,
+    pub tcpx: Evidence<super::tcpx::Host>,
     pub measurements: Vec<Measurement>,
     pub logs: Logs,
 }
@@ -66,6 +71,7 @@ impl Facts {
             apt: not_collected("apt's settings"),
             live: not_collected("the hardware"),
             rpm: None,
+            tcpx: not_collected("the host's interfaces"),
             measurements: Vec::new(),
             logs: Logs::default(),
         }

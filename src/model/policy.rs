@@ -23,6 +23,8 @@ pub struct Policy {
     pub named_stages: Vec<Stage>,
     /// `--online`
     pub online: bool,
+    /// `--nccl-env`
+    pub nccl_env: Vec<super::nccl_env::Workload>,
     pub now: Timestamp,
 }
 

@@ -52,6 +52,8 @@ pub struct Profile {
     /// What the bandwidth stage measures, and the figures that it must reach.
     #[serde(default)]
     pub floors: Vec<Floor>,
+    /// For a machine that uses GPUDirect-TCPX in place of RDMA.
+    pub tcpx: Option<super::tcpx::TcpxSpec>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

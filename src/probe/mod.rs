@@ -9,9 +9,11 @@ mod pci;
 mod ports;
 mod rdma;
 mod setup;
+pub mod slurm;
 mod stop;
 mod supervisor;
 pub mod system;
+pub mod tcpx;
 mod trials;
 mod vendor;
 
@@ -37,7 +39,8 @@ use crate::model::quantity::Size;
 pub struct Request<'a> {
     pub profile: &'a Profile,
     pub measure: Measure,
-    pub peer: Option<Peer>,
+    /// The other hosts, met one after another.
+    pub peers: Vec<Peer>,
     /// Interfaces that get a Soft-RoCE link for the length of the run.
     pub soft_roce: &'a [String],
     pub gid_index: Option<u8>,
@@ -78,7 +81,7 @@ fn examine(request: &Request, journal: &mut Journal) -> Evidence<Live> {
         Measure::Everything { required } => {
             let two_port = (!request.profile.nics.pairs.is_empty()).then_some(Topology::TwoPort);
             let topologies: Vec<_> =
-                two_port.into_iter().chain(request.peer.as_ref().map(|_| Topology::TwoHost)).collect();
+                two_port.into_iter().chain(request.peers.first().map(|_| Topology::TwoHost)).collect();
             plan::orders(request.profile, &live, required, &topologies)
         }
     };
@@ -89,7 +92,7 @@ fn examine(request: &Request, journal: &mut Journal) -> Evidence<Live> {
 fn survey(request: &Request, supervisor: &Supervisor) -> Evidence<Live> {
     let system = System::open();
     let ports = ports::read(&system)?;
-    let listens = request.peer.as_ref().is_some_and(|peer| matches!(peer.side, Side::Listen(_)));
+    let listens = request.peers.iter().any(|peer| matches!(peer.side, Side::Listen(_)));
     let needs = |test: fn(Option<Memory>) -> bool| match &request.measure {
         Measure::Only(orders) => listens || orders.iter().any(|order| test(order.test.memory())),
         _ => true,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::child::{Event, Job};
-use super::rdma::{self, Far, Place, Side};
+use super::rdma::{self, Far, Peer, Place, Side};
 use super::setup::{Journal, two_port};
 use super::supervisor::Supervisor;
 use super::{Request, gpu};
@@ -41,11 +41,15 @@ impl<'a> Stage<'a> {
         batches.sort_by_key(|orders| batch(orders[0]).0 != Some(Topology::TwoHost));
         let mut trials = Vec::new();
         for orders in batches {
-            let done = match batch(orders[0]).0 {
-                Some(topology) => self.rdma(&orders, topology),
-                None => self.gpu(&orders),
+            let done = match (batch(orders[0]).0, self.request.peers.as_slice()) {
+                (Some(topology @ Topology::TwoHost), peers @ [_, ..]) => {
+                    peers.iter().map(|peer| self.rdma(&orders, topology, Some(peer))).collect()
+                }
+                (Some(topology), _) => vec![self.rdma(&orders, topology, None)],
+                (None, _) => vec![self.gpu(&orders)],
             };
-            trials.extend(done.unwrap_or_else(|outcome| unstarted(&orders, &outcome)));
+            trials
+                .extend(done.into_iter().flat_map(|done| done.unwrap_or_else(|outcome| unstarted(&orders, &outcome))));
         }
         trials
     }
@@ -118,7 +122,7 @@ impl<'a> Stage<'a> {
         places
     }
 
-    fn rdma(&mut self, orders: &[&Order], topology: Topology) -> Result<Vec<Trial>, Outcome> {
+    fn rdma(&mut self, orders: &[&Order], topology: Topology, peer: Option<&Peer>) -> Result<Vec<Trial>, Outcome> {
         let mut lanes = self.lanes(orders, topology)?;
         let mut tests: Vec<_> = orders.iter().filter_map(|order| order.test.rdma()).collect();
         if topology != Topology::TwoHost && tests[0].memory != Memory::Host {
@@ -132,7 +136,7 @@ impl<'a> Stage<'a> {
             .map(|lane| [near.get(lane), far_places.get(lane)].map(|end| end.map(|end| end.gpus.clone())))
             .collect();
         let mark = self.journal.mark();
-        let far = match (topology, &self.request.peer) {
+        let far = match (topology, peer) {
             (Topology::Loopback, _) => Far::Here(near.clone()),
             (Topology::TwoHost, Some(peer)) => Far::Host(peer.clone()),
             (Topology::TwoHost, None) => {
@@ -162,8 +166,7 @@ impl<'a> Stage<'a> {
         });
         self.journal.undo_to(mark);
 
-        let listens = topology == Topology::TwoHost
-            && matches!(&self.request.peer, Some(peer) if matches!(peer.side, Side::Listen(_)));
+        let listens = peer.is_some_and(|peer| matches!(peer.side, Side::Listen(_)));
         let (orders, mut trials) =
             if listens { as_asked(orders, &tests) } else { (orders.iter().copied().cloned().collect(), Vec::new()) };
         for (index, order) in orders.iter().enumerate() {

@@ -51,7 +51,11 @@ fn fleet_with(change: impl Fn(usize, &mut Value)) -> Workspace {
 }
 
 fn fleet_where(odd: usize, change: impl Fn(&mut Value)) -> Workspace {
-    fleet_with(|number, report| (number == odd).then(|| change(report)).unwrap_or_default())
+    fleet_with(|number, report| {
+        if number == odd {
+            change(report)
+        }
+    })
 }
 
 fn run(directory: &Workspace, arguments: &str) -> Run {
@@ -85,8 +89,11 @@ fn equal_nodes_pass_as_one_group() {
 
 #[test]
 fn a_failure_that_nodes_share_is_said_once() {
-    let fleet =
-        fleet_with(|number, report| (number > 5).then(|| add_finding(report, "fail", "fail")).unwrap_or_default());
+    let fleet = fleet_with(|number, report| {
+        if number > 5 {
+            add_finding(report, "fail", "fail")
+        }
+    });
     judge(&fleet).has_only(&["fail peermem.build 6.8.0-1 on n[6-8]"]).says("reports/n6.json");
 }
 

@@ -7,4 +7,7 @@ mod examples;
 mod fleet;
 mod packer;
 mod release;
+mod slurm;
+mod soft_roce;
+mod tcpx;
 mod workspace;

@@ -13,6 +13,7 @@ mod loader;
 mod memlock;
 mod module;
 mod signature;
+mod soft_roce;
 mod symbols;
 mod tree;
 mod units;
@@ -29,7 +30,7 @@ use crate::model::drivers::modprobe::Modprobe;
 use crate::model::drivers::module::canonical;
 use crate::model::drivers::tree::ModuleTree;
 use crate::model::drivers::{Drivers, nic_modules, stack_modules};
-use crate::model::evidence::Evidence;
+use crate::model::evidence::{Evidence, not_collected};
 use crate::model::facts::Facts;
 use crate::model::kernel::Kernel;
 use crate::model::policy::Policy;
@@ -64,6 +65,10 @@ pub fn read(image: &Image, policy: &Policy, facts: &Facts) -> Drivers {
             initramfs: Ok(None),
             autoload: units.as_ref().map_err(Into::into).and_then(|units| autoload::read(image, units)),
             memlock: memlock::read(image, &units),
+            soft_roce: match policy.profile.nic_driver() {
+                "rxe" => units.as_ref().map_err(Into::into).and_then(|units| soft_roce::read(image, units)),
+                _ => not_collected("the boot scripts"),
+            },
             units,
             verbs: userspace::verbs(image, &loader, policy.profile.nic_driver()),
             cuda: userspace::cuda(image, &loader, facts.packages.as_ref().ok().and_then(Option::as_ref)),

@@ -7,6 +7,7 @@ pub mod library;
 pub mod link;
 pub mod modprobe;
 pub mod module;
+pub mod soft_roce;
 pub mod tree;
 pub mod units;
 
@@ -43,6 +44,8 @@ pub struct Drivers {
     pub verbs: Evidence<Option<Verbs>>,
     pub cuda: Cuda,
     pub sharp: Evidence<Sharp>,
+    /// Read only where the profile's NIC driver is rxe.
+    pub soft_roce: Evidence<soft_roce::SoftRoce>,
 }
 
 /// The modules behind a verbs provider, the one that registers memory last.

@@ -15,9 +15,10 @@ use crate::model::text::written_as_string;
 pub struct Floor {
     /// Such as `rdma.write`, `rdma.read.latency` or `gpu.host_to_device`.
     pub measurement: Name,
-    /// For RDMA: the memory at both ends.
+    /// For RDMA: the memory at both ends. One of `host`, `peermem`, `dmabuf` and `data-direct`, or `gpu` for the
+    /// paths that are required, or else the one that NCCL would take.
     #[serde(default)]
-    pub memory: Memory,
+    pub memory: FloorMemory,
     /// For RDMA: what each port talks to.
     #[serde(default)]
     pub topology: Topology,
@@ -40,6 +41,41 @@ pub struct Floor {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
+pub enum FloorMemory {
+    Named(Memory),
+    Gpu,
+}
+
+impl Default for FloorMemory {
+    fn default() -> Self {
+        Self::Named(Memory::Host)
+    }
+}
+
+impl FromStr for FloorMemory {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match clap::ValueEnum::from_str(text, true) {
+            Ok(memory) => Ok(Self::Named(memory)),
+            Err(_) if text.eq_ignore_ascii_case("gpu") => Ok(Self::Gpu),
+            Err(_) => Err(format!("{text:?} is not one of host, gpu, peermem, dmabuf, data-direct")),
+        }
+    }
+}
+
+impl fmt::Display for FloorMemory {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Named(memory) => memory.fmt(formatter),
+            Self::Gpu => formatter.pad("gpu"),
+        }
+    }
+}
+
+written_as_string!(FloorMemory);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Limit {
     Rate(Rate),
     PercentOfLink(f64),
@@ -48,8 +84,15 @@ pub enum Limit {
 }
 
 impl Floor {
-    /// The tests that the floor names, each with the limit that it is held to.
-    pub fn tests(&self) -> Vec<(Test, Option<Limit>)> {
+    /// The tests that the floor names, each with the limit that it is held to. `gpu_paths` stand for `gpu` memory.
+    pub fn tests(&self, gpu_paths: &[Memory]) -> Vec<(Test, Option<Limit>)> {
+        match self.memory {
+            FloorMemory::Named(memory) => self.tests_on(memory),
+            FloorMemory::Gpu => gpu_paths.iter().flat_map(|memory| self.tests_on(*memory)).collect(),
+        }
+    }
+
+    fn tests_on(&self, memory: Memory) -> Vec<(Test, Option<Limit>)> {
         let (limit, size) = (self.min.or(self.max), self.size.map(|size| size.0));
         let (operation, metric) = match self.measurement {
             Name::Rdma(operation, metric) => (operation, metric),
@@ -61,7 +104,7 @@ impl Floor {
         let sizes: Vec<_> = if self.sweep { sweep().collect() } else { vec![size.unwrap_or(metric.usual_size())] };
         let judged = size.or(sizes.last().copied());
         let usual = usual_duration(self.sweep);
-        let (memory, qps, duration) = (self.memory, self.qps.unwrap_or(1), self.duration.map_or(usual, |time| time.0));
+        let (qps, duration) = (self.qps.unwrap_or(1), self.duration.map_or(usual, |time| time.0));
         let test = |bytes| Test::Rdma(RdmaTest { operation, metric, memory, bytes, qps, duration }, self.topology);
         sizes.into_iter().map(|bytes| (test(bytes), limit.filter(|_| Some(bytes) == judged))).collect()
     }
@@ -82,7 +125,7 @@ impl Floor {
             }
             (Name::Gpu(_), min, max) => (max.is_none() && matches!(min, Some(Limit::Rate(_))), r#""min": "48 GB/s""#),
         };
-        let for_rdma = self.memory != Memory::Host
+        let for_rdma = self.memory != FloorMemory::default()
             || self.topology != Topology::Loopback
             || self.sweep
             || self.qps.is_some()
@@ -94,7 +137,7 @@ impl Floor {
         } else if self.sweep && self.size.is_some_and(|size| !sweep().any(|bytes| bytes == size.0)) {
             Err("with a sweep, the size must be one of the sweep's: a power of two from 2 B to 8 MiB".into())
         } else {
-            self.tests().iter().try_for_each(|(test, _)| test.validate())
+            self.tests(&Memory::ON_GPU).iter().try_for_each(|(test, _)| test.validate())
         }
     }
 }
@@ -105,7 +148,7 @@ pub fn validate(floors: &[Floor], document: &Document) -> miette::Result<()> {
     for (index, floor) in floors.iter().enumerate() {
         let reject = |cause: String| document.reject(&format!("floors/{index}"), cause);
         floor.validate().map_err(reject)?;
-        tests += floor.tests().len();
+        tests += floor.tests(&Memory::ON_GPU).len();
         if tests > MAX_TESTS {
             return Err(reject(format!("the floors name more than {MAX_TESTS} measurements")));
         }

@@ -89,18 +89,22 @@ impl Trial {
 ///
 /// `topologies` are those that the command line sets up, each of which must be used.
 pub fn orders(profile: &Profile, live: &Live, required: &BTreeSet<Capability>, topologies: &[Topology]) -> Vec<Order> {
-    let mut orders = Vec::new();
+    let (mut orders, ports) = (Vec::new(), profile.nics.select(&live.ports));
+    let is_required = |memory: &Memory| memory.capability().is_some_and(|capability| required.contains(&capability));
+    let is_claimed = |memory| ports.iter().any(|port| live.claims(port, memory));
+    let mut gpu_paths: Vec<_> = [Memory::Peermem, Memory::Dmabuf].into_iter().filter(is_required).collect();
+    if gpu_paths.is_empty() {
+        gpu_paths.push(if is_claimed(Memory::Dmabuf) { Memory::Dmabuf } else { Memory::Peermem });
+    }
     for floor in &profile.floors {
         let order = |(test, limit)| Order { test, reason: Reason::Floor { limit, source: floor.source.clone() } };
-        orders.extend(floor.tests().into_iter().map(order));
+        orders.extend(floor.tests(&gpu_paths).into_iter().map(order));
     }
-    let ports = profile.nics.select(&live.ports);
     for memory in [Memory::Host].into_iter().chain(Memory::ON_GPU) {
-        let is_required = memory.capability().is_some_and(|capability| required.contains(&capability));
         if !orders.iter().any(|order| order.test.memory() == Some(memory))
-            && (is_required || memory == Memory::Host || ports.iter().any(|port| live.claims(port, memory)))
+            && (is_required(&memory) || memory == Memory::Host || is_claimed(memory))
         {
-            let reason = if is_required { Reason::Asked } else { Reason::Present };
+            let reason = if is_required(&memory) { Reason::Asked } else { Reason::Present };
             orders.push(Order { test: short_write(memory, Topology::Loopback), reason });
         }
     }
