@@ -178,6 +178,22 @@ fn a_doca_source_left_in_an_inbox_image_fails_with_or_without_lists() {
 }
 
 #[test]
+fn pins_against_doca_count_when_the_lists_were_cleaned() {
+    let lab = inbox_image_with("doca/latest");
+    let with_pin = |pin: &str, priority: i32, arguments| {
+        lab.write("/etc/apt/preferences", &format!("Package: *\nPin: {pin}\nPin-Priority: {priority}\n"));
+        lab.check_bom(inbox(), arguments)
+    };
+    with_pin("origin 127.0.0.1", 400, &[]).has_only(&[]);
+    with_pin("release o=Debian", 900, &[]).has_only(&[]);
+    only(&with_pin("release o=NVIDIA", 99, &[]), "warn", "sources.doca", "--online tells");
+    with_pin("release o=NVIDIA", 99, &["--online"]).has_only(&[]);
+    for (unrelated, priority) in [("release l=NVIDIA CUDA", 600), ("release a=trixie-backports", 100)] {
+        only(&with_pin(unrelated, priority, &[]), "fail", "sources.doca", "outrank");
+    }
+}
+
+#[test]
 fn a_mirror_of_doca_is_known_by_its_versions() {
     let lab = inbox_image_with("mirror");
     only(&lab.check_bom(inbox(), &["--online"]), "fail", "sources.doca", "/mirror/");

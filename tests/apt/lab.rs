@@ -42,8 +42,8 @@ impl Debian {
         for path in ["/usr/lib/os-release", "/etc/passwd", "/usr/share/apt/default-sequoia.config"] {
             real(path).map(|bytes| root.write(path, bytes)).ok();
         }
-        for method in ["/usr/lib/apt/methods/gpgv", "/usr/lib/apt/methods/sqv"] {
-            real(method).map(|_| root.write(method, "")).ok();
+        for method in std::fs::read_dir(self.image().join("usr/lib/apt/methods")).unwrap() {
+            root.write(&format!("/usr/lib/apt/methods/{}", method.unwrap().file_name().display()), "");
         }
         let status = String::from_utf8(real("/var/lib/dpkg/status").unwrap()).unwrap();
         let mut apt = status.lines().skip_while(|line| *line != "Package: apt");

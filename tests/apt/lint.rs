@@ -122,3 +122,35 @@ fn online_uses_the_repositories_that_the_bom_names() {
     lab.server.always(Reply::Status(503));
     only(&agentbaker("3.1"), "unknown", "sources.index", "503");
 }
+
+#[test]
+fn a_pin_is_installable_when_apt_can_install_it() {
+    for debian in Debian::BOTH {
+        let lab = Lab::new(debian);
+        let drivers = [1, 2, 3].map(|version| format!("driver {version}; Depends: library (= {version}), apt, awk"));
+        let others = ["library 2", "library 3", "mawk 1; Provides: awk"];
+        lab.publish(&Repository::new("main", &[&drivers.each_ref().map(String::as_str)[..], &others].concat()));
+        lab.update();
+        for (packages, problem) in [
+            (json!({"driver": "3"}), None),
+            (json!({"driver": "2", "library": "2"}), None),
+            (json!({"driver": "2"}), Some(("warn", "library (= 2), and apt would take 3"))),
+            (json!({"driver": "2", "library": "3"}), Some(("fail", "library (= 2), and the BOM pins 3"))),
+            (json!({"driver": "1"}), Some(("fail", "library (= 1), which is not served"))),
+        ] {
+            let pins =
+                packages.as_object().unwrap().iter().map(|(name, it)| format!("{name}={}", it.as_str().unwrap()));
+            let command = format!("apt-get -s install {}", Vec::from_iter(pins).join(" "));
+            let (works, output) = lab.inside(&Vec::from_iter(command.split(' ')));
+            assert_eq!(works, problem.is_none(), "{debian:?}: {command}\n{output}");
+            let run = lint(
+                &json!({"schema": 1, "packages": packages}),
+                &["--online", "--base", lab.root.path().to_str().unwrap()],
+            );
+            match problem {
+                Some((status, words)) => only(&run, status, "sources.served", words),
+                None => _ = run.has_only(&[]),
+            }
+        }
+    }
+}

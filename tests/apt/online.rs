@@ -112,12 +112,15 @@ fn https_is_verified_against_the_authorities_of_the_image() {
     openssl(request).run().unwrap();
     let server = openssl("s_server -WWW -accept 127.0.0.1:0 -key key.pem -cert server.pem").reader().unwrap();
     let address = BufReader::new(&server).lines().find_map(|line| Some(line.ok()?.strip_prefix("ACCEPT ")?.to_owned()));
-    lab.write(LIST, &format!("deb [$SIGNED] https://{} /\n", address.unwrap()));
+    let address = address.unwrap();
+    lab.write(LIST, &format!("deb [$SIGNED] https://{address} /\n"));
 
     let stranger = lab.check(&["--online"]);
     lab.write_bytes("/etc/ssl/certs/ca-certificates.crt", &std::fs::read(lab.root.at("/srv/server.pem")).unwrap());
     let known = lab.check(&["--online"]);
     server.kill().unwrap();
-    only(&stranger, "unknown", INDEX, "certificate");
+    let [transport, index] =
+        ["warn sources.transport", "unknown sources.index"].map(|it| format!("{it} https://{address}/"));
+    stranger.has_only(&[&transport, &index]).says("invalid peer certificate").says("install ca-certificates");
     assert_eq!(statuses(known.has_only(&[]), INDEX), ["pass"]);
 }

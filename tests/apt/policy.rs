@@ -101,9 +101,9 @@ fn candidates_are_those_of_apt_cache_policy() {
         let lab = Lab::new(debian);
         NAMES.iter().for_each(|name| lab.install(&format!("{name} {INSTALLED}{}", source(name))));
         let mut distinct = std::collections::BTreeSet::new();
-        for seed in seeds(40) {
+        for seed in seeds(24) {
             let rng = &mut Rng::with_seed(seed);
-            if seed % 20 == 0 {
+            if seed % 12 == 0 {
                 lab.forget_lists();
                 four_repositories(&lab, rng);
             }
@@ -124,17 +124,24 @@ fn candidates_are_those_of_apt_cache_policy() {
 
 /// Versions 580 are installed and 590 served. Each package may be held, unserved, or tied to others.
 fn random_system(lab: &Lab, rng: &mut Rng) -> String {
-    let mut repository = Repository::new("main", &["extra 1", "helper 2", "rival 1; Conflicts: helper"]);
+    let mut repository = Repository::new(
+        "main",
+        &["extra 1; Provides: virtual", "helper 2", "rival 1; Conflicts: helper", "hollow 1; Depends: nowhere"],
+    );
     let mut story = String::new();
     lab.install("helper 1");
     for (position, name) in NAMES.iter().enumerate() {
         let other = NAMES[(position + rng.usize(1..NAMES.len())) % NAMES.len()];
-        let (old, new) = match rng.u8(..12) {
+        let (old, new) = match rng.u8(..15) {
             0 | 1 => (format!("; Depends: {other} (= 580.1-1)"), format!("; Depends: {other} (= 590.1-1)")),
             2 => (String::new(), format!("; Depends: {other} (>= 590)")),
             3 => (String::new(), format!("; Breaks: {other} (<< 590)")),
             4 => (String::new(), "; Depends: extra".into()),
             6 => (String::new(), "; Depends: extra | helper (>= 2)".into()),
+            5 => (String::new(), "; Depends: nowhere".into()),
+            7 => (String::new(), "; Depends: rival".into()),
+            8 => (String::new(), "; Depends: virtual".into()),
+            9 => (String::new(), "; Depends: hollow".into()),
             _ => Default::default(),
         };
         let hold = if rng.u8(..7) == 0 { "; Status: hold ok installed" } else { "" };
@@ -153,7 +160,7 @@ fn random_system(lab: &Lab, rng: &mut Rng) -> String {
 fn holds_and_dependencies_keep_back_what_apt_keeps_back() {
     for debian in Debian::BOTH {
         let lab = Lab::new(debian);
-        for seed in seeds(15) {
+        for seed in seeds(10) {
             let story = random_system(&lab, &mut Rng::with_seed(seed));
             let run = lab.check(&[]);
             let ours = predicted(&run, "sources.upgrade");

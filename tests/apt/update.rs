@@ -136,6 +136,7 @@ situations! {
     one_line_in_sources_file: Fails(SYNTAX, "no Types") => |lab| deb822(lab, "deb $URL/main stable main\n");
     relative_keyring: Fails(SYNTAX, "Signed-By") => |lab| lab.write(LIST, "deb [signed-by=key.gpg] $URL/main stable main");
     setting_without_semicolon: Fails(SYNTAX, "';'") => |lab| lab.write("/etc/apt/apt.conf.d/50a", "APT::A \"1\"\n");
+    pin_without_priority: Fails(SYNTAX, "Pin-Priority") => |lab| lab.write("/etc/apt/preferences", "Package: a\nPin: version 1\n");
     duplicate: Warns("sources.duplicate", "sources.list:1") => |lab| {
         lab.write("/etc/apt/sources.list.d/again.list", "deb [$SIGNED] $URL/main/ stable main");
     };
@@ -151,6 +152,7 @@ situations! {
     trusted_once: Fails(CONFLICT, "Trusted") => |lab| {
         lab.write("/etc/apt/sources.list.d/a.list", "deb [$SIGNED trusted=no arch=arm64] $URL/main stable main");
     };
+    scheme_with_no_method: Fails("sources.transport", "s3") => |lab| lab.write(LIST, &lab.expand("deb [$SIGNED] $URL/main stable main").replace("http:", "s3:"));
     other_architecture: Warns("sources.architecture", "arm64") => |lab| {
         lab.write(LIST, "deb [$SIGNED arch=arm64] $URL/main stable main");
     };
@@ -181,6 +183,45 @@ situations! {
     };
     second_keyring_is_missing: Fails(KEYS, "does not exist") => |lab| {
         lab.write(LIST, "deb [$SIGNED,/srv/a.gpg] $URL/main stable main");
+    };
+    second_keyring_is_empty: Warns(KEYS, "empty"), on 13 Fails(KEYS, "empty") => |lab| {
+        lab.write("/srv/a.gpg", "");
+        lab.write(LIST, "deb [$SIGNED,/srv/a.gpg] $URL/main stable main");
+    };
+    first_keyring_is_a_page: Fails(KEYS, "no OpenPGP") => |lab| {
+        lab.write("/srv/a.gpg", "<html>404</html>");
+        lab.write(LIST, &format!("deb [signed-by=/srv/a.gpg,{KEYRING}] $URL/main stable main"));
+    };
+    keyring_cut_short: Fails(KEYS, "") => |lab| lab.write_bytes(KEYRING, &lab.gpg.binary(&lab.key)[..100]);
+    keyring_without_self_signature: Fails(KEYS, "self-signature") => |lab| lab.write_bytes(KEYRING, &lab.gpg.binary(&lab.key)[..53]);
+    keyring_followed_by_a_page: Works => |lab| lab.write_bytes(KEYRING, &[&lab.gpg.binary(&lab.key), &b"<html>404</html>"[..]].concat());
+    armoured_and_binary_joined: Works => |lab| {
+        keyring_named(lab, "a.gpg", &[lab.gpg.binary(&lab.gpg.plain_key()), lab.gpg.armoured(&lab.key).into()].concat());
+    };
+    armour_with_wrong_checksum: Works => |lab| {
+        let armour = lab.gpg.armoured(&lab.key);
+        let checksum = armour.lines().find(|line| line.starts_with('=')).unwrap();
+        keyring_named(lab, "a.asc", armour.replace(checksum, "=AAAA").as_bytes());
+    };
+    armour_without_empty_line: Fails(KEYS, "empty line"), on 13 Works => |lab| keyring_named(lab, "a.asc", lab.gpg.armoured(&lab.key).replace("\n\n", "\n").as_bytes());
+    armour_indented: Fails(KEYS, "") => |lab| keyring_named(lab, "a.asc", format!("  {}", lab.gpg.armoured(&lab.key).replace('\n', "\n  ")).as_bytes());
+    armour_after_byte_order_mark: Fails(KEYS, "") => |lab| keyring_named(lab, "a.asc", format!("\u{feff}{}", lab.gpg.armoured(&lab.key)).as_bytes());
+    trusted_directory_with_a_broken_neighbour: Works => |lab| {
+        lab.write("/etc/apt/trusted.gpg.d/a.gpg", "<html>404</html>");
+        lab.write("/etc/apt/trusted.gpg.d/a.asc", "<html>404</html>");
+        trusted_globally(lab, "/etc/apt/trusted.gpg.d/b.gpg", &lab.gpg.binary(&lab.key));
+    };
+    old_copy_before_extended_key: Fails(KEYS, "expired"), on 13 Works => |lab| {
+        let key = lab.gpg.key("ed25519", "sign", "50d", &[]);
+        let old = lab.gpg.binary(&key);
+        lab.gpg.extend(&key);
+        lab.write_bytes(KEYRING, &[old, lab.gpg.binary(&key)].concat());
+        lab.publish_as(&main(), &[&key], &[]);
+    };
+    revoked_copy_after_good_one: Works, on 13 Fails(KEYS, "revoked") => |lab| {
+        let old = lab.gpg.binary(&lab.key);
+        lab.gpg.revoke(&lab.key);
+        lab.write_bytes(KEYRING, &[old, lab.gpg.binary(&lab.key)].concat());
     };
     keyring_for_root_only: Fails(KEYS, "_apt") => |lab| lab.set_mode(KEYRING, 0o600);
     keyring_directory_for_root_only: Fails(KEYS, "_apt") => |lab| lab.set_mode("/etc/apt/keyrings", 0o700);
@@ -245,6 +286,12 @@ situations! {
     sha1_self_signature: Works, on 13 Fails(KEYS, "sha1") => |lab| {
         switch_to(lab, &lab.gpg.key("rsa2048", "sign", "never", &["--cert-digest-algo=SHA1", "--allow-weak-key-signatures"]), &[]);
     };
+    signed_tomorrow: Works, on 13 Fails(SIGNATURE, "future") => |lab| lab.publish_as(&main(), &[&lab.key], &[&days_ago(-1)]);
+    signed_by_an_expired_and_a_good_key: Works => |lab| {
+        let old = lab.gpg.key("ed25519", "sign", "50d", &[]);
+        lab.write_bytes(KEYRING, &[lab.gpg.binary(&old), lab.gpg.binary(&lab.key)].concat());
+        lab.publish_as(&main(), &[&old, &lab.key], &[&days_ago(60)]);
+    };
     sha1_signature: Fails(SIGNATURE, "sha1") => |lab| {
         switch_to(lab, &lab.gpg.key("rsa2048", "sign", "never", &[]), &["--digest-algo=SHA1"]);
     };
@@ -280,6 +327,16 @@ situations! {
     past_valid_until_unchecked: Works => |lab| {
         lab.publish(&main().with(&format!("Valid-Until: {}", date(-1))));
         lab.write(LIST, "deb [$SIGNED check-valid-until=no] $URL/main stable main");
+    };
+    garbled_valid_until: Fails(INDEX, "Valid-Until") => |lab| lab.publish(&main().with("Valid-Until: soon"));
+    valid_until_in_another_zone: Fails(INDEX, "Valid-Until") => |lab| lab.publish(&main().with(&format!("Valid-Until: {}", date(9).replace("UTC", "+0200"))));
+    garbled_date: Works => |lab| lab.publish(&main().with("Date: yesterday"));
+    release_narrows_its_signers: Fails(SIGNATURE, "Signed-By") => |lab| {
+        let other = lab.gpg.plain_key();
+        trusted_globally(lab, "/etc/apt/trusted.gpg.d/a.gpg", &[lab.gpg.binary(&lab.key), lab.gpg.binary(&other)].concat());
+        lab.publish(&main().with(&format!("Signed-By: {}\nValid-Until: {}", lab.key, date(9))));
+        lab.update();
+        lab.publish_as(&main().with(&format!("Date: {}", date(0))), &[&other], &[]);
     };
     dated_tomorrow: Fails(INDEX, "not valid yet") => |lab| lab.publish(&main().with(&format!("Date: {}", date(1))));
     weak_hashes_only: Fails(INDEX, "SHA256") => |lab| {

@@ -3,6 +3,8 @@
 use super::{NEEDS, each_source, listed, or_pass, with_apt};
 use crate::check::{Check, Context, Outcome};
 use crate::model::apt::catalogue::{Catalogue, Offer, Origin};
+use crate::model::apt::pins::Pin;
+use crate::model::apt::release::Release;
 use crate::model::apt::{Apt, SourceState, watch};
 use crate::model::bom::Stack;
 use crate::model::finding::Finding;
@@ -36,8 +38,10 @@ fn doca(context: &Context) -> Outcome {
         let verbs = || packages.present().filter(|package| watch::is_verbs(&package.name));
         let looks_inbox = verbs().next().is_some() && !verbs().any(|package| is_ofed_version(&package.version));
         match bom.rdma.stack {
-            Some(Stack::Inbox) => left_behind(apt),
-            None if looks_inbox && packages.get("mlnx-ofed-kernel-dkms").is_none() => left_behind(apt),
+            Some(Stack::Inbox) => left_behind(apt, &distribution(context)),
+            None if looks_inbox && packages.get("mlnx-ofed-kernel-dkms").is_none() => {
+                left_behind(apt, &distribution(context))
+            }
             _ => Ok(vec![]),
         }
     })
@@ -64,54 +68,91 @@ fn named(url: &str, repositories: &[Repository]) -> Vec<Finding> {
     [required].into_iter().chain(others.map(rival)).collect()
 }
 
-fn left_behind(apt: &Apt) -> Outcome {
+/// Stands for the distribution's main list, where that was cleaned.
+fn distribution(context: &Context) -> Origin {
+    let os = context.facts.os.clone().ok().flatten().unwrap_or_default();
+    let codename = os.codename.unwrap_or_default();
+    let release =
+        Release { origin: os.id.clone(), label: os.id, suite: codename.clone(), codename, ..Release::default() };
+    Origin::new(usize::MAX, "", &release)
+}
+
+fn left_behind(apt: &Apt, distribution: &Origin) -> Outcome {
     // Which source is DOCA's can be told with no lists, so unreadable ones do not hide it.
     let unread = Catalogue { origins: vec![Origin::installed()], ..Catalogue::default() };
     let catalogue = apt.catalogue.as_ref().unwrap_or(&unread);
     let mut verbs: Vec<_> = catalogue.installed.iter().filter(|it| watch::is_verbs(&it.name)).cloned().collect();
     if verbs.is_empty() {
-        let (version, architecture) = ("0".into(), apt.native().into());
+        let (name, source_name) = ("libibverbs1".into(), "rdma-core".into());
         verbs.push(Offer {
-            name: "libibverbs1".into(),
-            source_name: "rdma-core".into(),
-            version,
-            architecture,
+            name,
+            source_name,
+            version: "0".into(),
+            architecture: apt.native().into(),
             ..Offer::default()
         });
     }
-    let findings = each_source(apt, |state @ &SourceState { ref source, position, .. }| {
-        let offered = |verb: &Offer| {
-            let from_here = |it: &&Offer| catalogue.source_of(it) == Some(position) && is_ofed_version(&it.version);
-            let offers = catalogue.offers_of(&verb.name).iter().filter(from_here);
-            offers
-                .filter_map(|offer| Some((catalogue.origins.get(offer.origin)?.clone(), offer.version.as_str())))
-                .collect()
-        };
-        let has_ofed_verbs = verbs.iter().map(offered).any(|offers: Vec<_>| !offers.is_empty());
-        if !has_ofed_verbs && (!is_doca(&source.to_string()) || state.unusable(&apt.architectures).is_some()) {
-            return Ok(None);
-        }
-        let release = state.index().ok().flatten().map(|index| index.release.clone()).unwrap_or_default();
-        let supposed = vec![(Origin::new(position, &source.first().uri.host, &release), ANY_DOCA_VERSION)];
-        let is_taken = |verb: &&Offer| {
-            let offers = if has_ofed_verbs { offered(verb) } else { supposed.clone() };
-            offers.iter().any(|(origin, version)| apt.would_take(catalogue, verb, origin, version))
-        };
-        let taken = list(verbs.iter().filter(is_taken).map(|verb| &verb.name));
-        Ok(Some(match taken.is_empty() {
-            true => Finding::pass(source, "a DOCA source is enabled, but pins or holds keep the inbox verbs"),
-            false => {
-                let message =
-                    format!("a DOCA source is left in an inbox image: its {taken} outrank the distribution's");
-                Finding::fail(source, message)
-                    .expected("no DOCA source")
-                    .found(source)
-                    .fix(format!("remove it from {}, or pin its origin below 100", shell_word(&source.first().at.path)))
-            }
-        }))
-    })?;
+    let inbox = Inbox { apt, catalogue, distribution, verbs };
+    let findings = each_source(apt, |state| Ok(inbox.judge(state)))?;
     match &apt.catalogue {
         Err(cause) if findings.is_empty() => Err(cause.clone()),
         _ => or_pass(findings, "the inbox image has no DOCA source"),
+    }
+}
+
+struct Inbox<'a> {
+    apt: &'a Apt,
+    catalogue: &'a Catalogue,
+    distribution: &'a Origin,
+    verbs: Vec<Offer>,
+}
+
+impl Inbox<'_> {
+    /// `None` for a source that is not DOCA's.
+    fn judge(&self, state: &SourceState) -> Option<Finding> {
+        let (Self { apt, verbs, .. }, source) = (self, &state.source);
+        let is_listed = verbs.iter().any(|verb| !self.ofed_offers(verb, state).is_empty());
+        if !is_listed && (!is_doca(&source.to_string()) || state.unusable(&apt.architectures).is_some()) {
+            return None;
+        }
+        let release = state.index().ok().flatten().map(|index| &index.release);
+        let supposed = Origin::new(state.position, &source.first().uri.host, release.unwrap_or(&Release::default()));
+        let is_taken = |verb: &&Offer| {
+            let offers = if is_listed { self.ofed_offers(verb, state) } else { vec![(&supposed, ANY_DOCA_VERSION)] };
+            offers.into_iter().any(|offer| self.takes(verb, offer))
+        };
+        let taken: Vec<_> = verbs.iter().filter(is_taken).collect();
+        let may_hold = |pin: &Pin| {
+            pin.priority < supposed.default_priority
+                && !pin.selector.selects_list(self.distribution)
+                && taken.iter().all(|verb| pin.hangs_on_identity(verb, apt.native()))
+        };
+        let names = list(taken.iter().map(|verb| &verb.name));
+        let message = format!("a DOCA source is left in an inbox image: its {names} outrank the distribution's");
+        let finding = if taken.is_empty() {
+            return Some(Finding::pass(source, "a DOCA source is enabled, but pins or holds keep the inbox verbs"));
+        } else if release.is_none() && apt.pins.iter().any(may_hold) {
+            Finding::warn(source, format!("{message}, unless a pin by origin or label is for it; --online tells"))
+        } else {
+            Finding::fail(source, message)
+        };
+        let fix = format!("remove it from {}, or pin its origin below 100", shell_word(&source.first().at.path));
+        Some(finding.expected("no DOCA source").found(source).fix(fix))
+    }
+
+    fn ofed_offers(&self, verb: &Offer, state: &SourceState) -> Vec<(&Origin, &str)> {
+        let catalogue = self.catalogue;
+        let from_here =
+            |it: &&Offer| catalogue.source_of(it) == Some(state.position) && is_ofed_version(&it.version);
+        let offers = catalogue.offers_of(&verb.name).iter().filter(from_here);
+        offers.filter_map(|offer| Some((catalogue.origins.get(offer.origin)?, offer.version.as_str()))).collect()
+    }
+
+    fn takes(&self, verb: &Offer, offer: (&Origin, &str)) -> bool {
+        // A source with no lists here may be the distribution's, and give the installed version its priority.
+        let is_unlisted =
+            |it: &SourceState| !self.catalogue.has_lists_of(it.position) && !is_doca(&it.source.to_string());
+        let rival = self.apt.sources.iter().any(is_unlisted).then_some((self.distribution, verb.version.as_str()));
+        self.apt.would_take(self.catalogue, verb, &Vec::from_iter([offer].into_iter().chain(rival)))
     }
 }

@@ -6,10 +6,9 @@ use super::doca::DOCA;
 use super::{NEEDS, with_apt};
 use crate::check::{Check, Context, Outcome};
 use crate::model::apt::catalogue::{Catalogue, Offer, Origin};
-use crate::model::apt::pins::Preferences;
 use crate::model::apt::unattended::Unattended;
-use crate::model::apt::upgrade::{Move, NewPackages, feasible};
-use crate::model::apt::{Apt, watch};
+use crate::model::apt::upgrade::{Move, feasible};
+use crate::model::apt::{Apt, SourceState, watch};
 use crate::model::evidence::Evidence;
 use crate::model::finding::Finding;
 use crate::model::kernel::{flavour, release_in_name, releases_behind};
@@ -132,8 +131,7 @@ fn hold<'a>(packages: impl Iterator<Item = &'a Offer>) -> String {
 
 /// The sources that could give the image packages, and whose lists are not there to say.
 fn unlisted(apt: &Apt, catalogue: &Catalogue) -> String {
-    let is_listed =
-        |state: &&crate::model::apt::SourceState| state.is_current() || catalogue.has_lists_of(state.position);
+    let is_listed = |state: &&SourceState| state.is_current() || catalogue.has_lists_of(state.position);
     list(
         apt.sources
             .iter()
@@ -155,9 +153,10 @@ fn unmoved(group: &Group, by: &str, apt: &Apt, catalogue: &Catalogue) -> Finding
 fn upgrade(context: &Context) -> Outcome {
     with_apt(context, |apt| {
         let catalogue = apt.catalogue.as_ref()?;
-        let wanted = Preferences::new(&apt.pins, apt.native(), &catalogue.origins).replacements(catalogue);
-        let moves = feasible(&catalogue.installed, wanted.clone(), NewPackages::Allowed);
-        let plain = feasible(&catalogue.installed, wanted, NewPackages::Forbidden);
+        let preferences = apt.preferences(catalogue);
+        let wanted = preferences.replacements(catalogue);
+        let moves = feasible(catalogue, wanted.clone(), Some(preferences.newcomers(catalogue)));
+        let plain = feasible(catalogue, wanted, None);
         let judge = |group: &Group| match (group.moves(&moves), group.moves(&plain)) {
             (moves, _) if moves.is_empty() => unmoved(group, "`apt upgrade`", apt, catalogue),
             (moves, plain) if plain.is_empty() => {
@@ -183,11 +182,11 @@ fn unattended(context: &Context) -> Outcome {
             Ok(catalogue) => catalogue,
             Err(cause) => return Ok(vec![Finding::unreadable(&cause.path, cause).follows(UPGRADE.id, &cause.path)]),
         };
-        let mut preferences = Preferences::new(&apt.pins, apt.native(), &catalogue.origins);
+        let mut preferences = apt.preferences(catalogue);
         preferences.restrict(|origin| rules.allows_origin(origin));
         let mut wanted = preferences.replacements(catalogue);
         wanted.retain(|wish| rules.allows_move(wish));
-        let moves = feasible(&catalogue.installed, wanted, NewPackages::Allowed);
+        let moves = feasible(catalogue, wanted, Some(preferences.newcomers(catalogue)));
         let judge = |group: &Group| {
             let exposed = exposed(group, &rules, apt, catalogue);
             match group.moves(&moves) {
@@ -226,7 +225,7 @@ fn exposed<'a>(group: &Group<'a>, rules: &Unattended, apt: &Apt, catalogue: &Cat
             && rules.allows_package(&package.name)
             && origins
                 .iter()
-                .any(|it| is_theirs(package, it) && apt.would_take(catalogue, package, it, ANY_NEWER_VERSION))
+                .any(|it| is_theirs(package, it) && apt.would_take(catalogue, package, &[(it, ANY_NEWER_VERSION)]))
     };
     group.packages.iter().copied().filter(is_exposed).collect()
 }

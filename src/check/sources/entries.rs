@@ -8,7 +8,7 @@ use regex::Regex;
 use super::{NEEDS, each_source, or_pass, with_apt};
 use crate::check::{Check, Context, Outcome};
 use crate::model::apt::sources::{Entry, Problem, SignedBy, Source};
-use crate::model::apt::{Apt, SourceState};
+use crate::model::apt::{Apt, Methods, SourceState};
 use crate::model::finding::Finding;
 use crate::model::os::Os;
 use crate::model::report::Stage;
@@ -78,6 +78,17 @@ pub const TRUSTED: Check = Check {
           software as root.",
     remedy: "drop the option, and name the repository's key with Signed-By",
     run: trusted,
+};
+
+pub const TRANSPORT: Check = Check {
+    id: "sources.transport",
+    stage: Stage::Image,
+    needs: NEEDS,
+    summary: "The image's apt can speak to each source",
+    why: "apt stops with \"The method driver could not be found\" for a scheme such as `s3` whose package is missing. \
+          With no CA certificates it passes over every https source, and only warns.",
+    remedy: "install the scheme's apt-transport package, or ca-certificates",
+    run: transport,
 };
 
 fn syntax(context: &Context) -> Outcome {
@@ -222,5 +233,26 @@ fn trusted(context: &Context) -> Outcome {
             }))
         });
         or_pass(findings?, "apt verifies every source")
+    })
+}
+
+fn transport(context: &Context) -> Outcome {
+    with_apt(context, |apt| {
+        let Methods { schemes, has_authorities } = apt.methods.as_ref()?;
+        if schemes.is_empty() {
+            return Ok(vec![Finding::skip("apt", "apt's own programs are not in the image")]);
+        }
+        let findings = each_source(apt, |SourceState { source, .. }| {
+            let scheme = &source.first().uri.scheme;
+            Ok(if !schemes.contains(scheme) {
+                Some(Finding::fail(source, format!("`apt-get update` will fail: apt has no method for {scheme}")))
+            } else if scheme.ends_with("https") && !has_authorities {
+                let message = "the image has no CA certificates, so apt will get nothing over https";
+                Some(Finding::warn(source, message).fix("apt-get install ca-certificates"))
+            } else {
+                None
+            })
+        });
+        or_pass(findings?, "apt has a method for each source")
     })
 }

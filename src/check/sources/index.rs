@@ -43,7 +43,8 @@ fn refused(source: &Source, file: &str, refusal: &Refusal) -> Finding {
         Refusal::Missing => failure(source, format!("the repository has no {file}")),
         Refusal::Broken(cause) => failure(source, format!("fetching the {file}: {cause}")),
         Refusal::Unreachable(cause) => Finding::unknown(source, format!("cannot fetch the {file}: {cause}"))
-            .fix("try again from a machine that reaches the repository, or set http_proxy"),
+            .fix("try again from a machine that reaches the repository, or set http_proxy")
+            .follows(super::entries::TRANSPORT.id, source),
     }
 }
 

@@ -26,6 +26,7 @@ pub const CHECKS: &[Check] = &[
     entries::ARCHITECTURE,
     entries::RELEASE,
     entries::TRUSTED,
+    entries::TRANSPORT,
     keys::KEYRING,
     keys::FINGERPRINTS,
     index::INDEX,

@@ -11,11 +11,10 @@ const MAX_INCLUDE_DEPTH: usize = 11;
 const MAX_FILES: usize = 2000;
 const MAX_NAME_BYTES: usize = 1024;
 
-const DEFAULTS: [(&str, &str); 15] = [
+const DEFAULTS: [(&str, &str); 14] = [
     ("Dir", "/"),
     ("Dir::State", "var/lib/apt"),
     ("Dir::State::lists", "lists"),
-    ("Dir::State::status", "/var/lib/dpkg/status"),
     ("Dir::Etc", "etc/apt"),
     ("Dir::Etc::main", "apt.conf"),
     ("Dir::Etc::parts", "apt.conf.d"),

@@ -1,5 +1,6 @@
 //! Reads an image as its own apt would, with no apt or gpg on this machine.
 
+mod catalogue;
 mod config;
 mod files;
 mod keys;
@@ -14,22 +15,18 @@ mod syntax;
 mod transport;
 mod verifier;
 
-use std::collections::HashSet;
-use std::io::BufReader;
-
 use rayon::prelude::*;
 
 use self::keys::Keyrings;
-use self::scan::Wanted;
 use self::sources::{MAX_ENTRIES, Parsed};
-use self::survey::{List, Survey};
+use self::survey::Survey;
 use self::transport::Transport;
 use crate::image::{Image, NULL_DEVICE};
-use crate::model::apt::catalogue::{Catalogue, Offer, Origin};
+use crate::model::apt::Apt;
+use crate::model::apt::catalogue::Offer;
 use crate::model::apt::config::Config;
 use crate::model::apt::pins::{Pin, Selector};
 use crate::model::apt::sources::{Entry, Problem, Source};
-use crate::model::apt::{Apt, watch};
 use crate::model::evidence::{Evidence, Unreadable, not_collected};
 use crate::model::packages::Packages;
 use crate::model::policy::Policy;
@@ -45,7 +42,7 @@ pub fn read(image: &Image, policy: &Policy, packages: Option<&Packages>) -> Evid
         return Ok(None);
     }
     let (apt, entries) = settings(image, packages, policy)?;
-    let installed = installed(image, &apt.architectures);
+    let installed = catalogue::installed(image, &apt.architectures);
     Ok(Some(survey(image, apt, entries, policy, installed)))
 }
 
@@ -66,6 +63,7 @@ fn settings(image: &Image, packages: Option<&Packages>, policy: &Policy) -> Evid
         version: packages.and_then(|packages| packages.get("apt")).map(|apt| apt.version.clone()),
         pins: pins(image, &config, &mut problems)?,
         verifier: verifier::read(image, &config, packages),
+        methods: transport::methods(image, &config),
         daily_job: daily_job(image),
         is_partial: false,
         sources: Vec::new(),
@@ -127,14 +125,6 @@ fn daily_job(image: &Image) -> Evidence<bool> {
     Ok(!is_timed || image.exists(&format!("/etc/systemd/system/timers.target.wants/{TIMER}"))?)
 }
 
-/// dpkg's status, read as one more package list: an upgrade also depends on what each package provides and breaks.
-fn installed(image: &Image, architectures: &[String]) -> Evidence<Vec<Offer>> {
-    const STATUS: &str = "/var/lib/dpkg/status";
-    let Some(file) = image.open(STATUS)? else { return Ok(Vec::new()) };
-    let scanned = scan::scan(BufReader::new(file), &Wanted::Installed, architectures);
-    Ok(scanned.map_err(|cause| Unreadable::new(STATUS, cause))?.offers)
-}
-
 /// Fills in the sources and the catalogue.
 fn survey(image: &Image, apt: Apt, entries: Vec<Entry>, policy: &Policy, installed: Evidence<Vec<Offer>>) -> Apt {
     let survey = Survey {
@@ -142,7 +132,7 @@ fn survey(image: &Image, apt: Apt, entries: Vec<Entry>, policy: &Policy, install
         apt: &apt,
         keyrings: Keyrings::new(image, &apt.config, &apt.verifier),
         transport: Transport::new(image, &apt.config, policy.online),
-        wanted: wanted(policy, installed.as_deref().unwrap_or_default()),
+        wanted: catalogue::wanted(policy, installed.as_deref().unwrap_or_default()),
         now: policy.now,
     };
     let sources = Source::group(entries).into_par_iter().with_max_len(1).enumerate();
@@ -153,30 +143,8 @@ fn survey(image: &Image, apt: Apt, entries: Vec<Entry>, policy: &Policy, install
         Some(pool) => pool.install(all),
         None => all(),
     };
+    let catalogue =
+        installed.as_ref().map_err(Into::into).and_then(|it| catalogue::assemble(&survey, policy, it, lists));
     drop(survey);
-    Apt { sources, catalogue: catalogue(installed, lists), ..apt }
-}
-
-/// Any installed package can keep another back, so all count as soon as one matters.
-fn wanted<'a>(policy: &'a Policy, installed: &'a [Offer]) -> HashSet<&'a [u8]> {
-    let matters = |it: &Offer| watch::is_verbs(&it.name) || watch::is_driver(&it.name, &it.version);
-    let kernel = policy.bom.kernel.as_ref().filter(|kernel| kernel.pin.is_some());
-    if !policy.online && kernel.is_none() && !installed.iter().any(matters) {
-        return HashSet::new();
-    }
-    let stated = policy.bom.packages.keys().chain(kernel.and_then(|kernel| kernel.package.as_ref()));
-    let names = installed.iter().map(|it| &it.name).chain(stated);
-    names.filter_map(|name| name.split(':').next()).map(str::as_bytes).collect()
-}
-
-fn catalogue(installed: Evidence<Vec<Offer>>, lists: Vec<Evidence<Vec<List>>>) -> Evidence<Catalogue> {
-    let mut catalogue = Catalogue { origins: vec![Origin::installed()], installed: installed?, ..Catalogue::default() };
-    for (origin, offers) in lists.into_iter().collect::<Evidence<Vec<_>>>()?.into_iter().flatten() {
-        for offer in offers {
-            let offer = Offer { origin: catalogue.origins.len(), ..offer };
-            catalogue.offers.entry(offer.name.clone()).or_default().push(offer);
-        }
-        catalogue.origins.push(origin);
-    }
-    Ok(catalogue)
+    Apt { sources, catalogue, ..apt }
 }

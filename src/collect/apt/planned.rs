@@ -3,12 +3,12 @@
 use super::served::Server;
 use super::sources::Parsed;
 use super::transport::Transport;
-use super::{config, settings, survey};
+use super::{catalogue, config, settings, survey};
 use crate::image::Image;
-use crate::model::apt::Apt;
 use crate::model::apt::release::Refusal;
 use crate::model::apt::sources::{Entry, Source};
 use crate::model::apt::trust::Verifier;
+use crate::model::apt::{Apt, Methods};
 use crate::model::evidence::{Evidence, not_collected};
 use crate::model::os::canonical_arch;
 use crate::model::packages::Packages;
@@ -52,7 +52,8 @@ pub fn read(
         .collect();
     drop(transport);
     entries.extend(doca.into_iter().chain(guessed));
-    Ok(survey(image, apt, entries, policy, Ok(Vec::new())))
+    let installed = if is_base { catalogue::installed(image, &apt.architectures) } else { Ok(Vec::new()) };
+    Ok(survey(image, apt, entries, policy, installed))
 }
 
 fn unverified(mut entry: Entry) -> Entry {
@@ -74,6 +75,7 @@ fn bare(policy: &Policy) -> Apt {
         verifier: Ok(Verifier::Gpgv { algorithms: None }),
         sources: Vec::new(),
         catalogue: not_collected("the package lists"),
+        methods: Ok(Methods::default()),
         daily_job: Ok(false),
         is_partial: true,
     }

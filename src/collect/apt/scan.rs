@@ -7,16 +7,21 @@ use memchr::memmem;
 
 use crate::model::apt::catalogue::Offer;
 
+const NAME: &str = "\nPackage:";
 const CHUNK_BYTES: usize = 256 << 10;
 const MAX_STANZA_BYTES: usize = 8 << 20;
-pub const MAX_LIST_BYTES: u64 = 1 << 30;
+const MAX_LIST_BYTES: u64 = 1 << 30;
 const MAX_OFFERS: usize = 500_000;
 const MAX_OFFER_BYTES: usize = 256 << 20;
+
+pub type Names<'a> = HashSet<&'a [u8]>;
 
 pub enum Wanted<'a> {
     /// What dpkg's status file has on the disk.
     Installed,
-    Named(&'a HashSet<&'a [u8]>),
+    Named(&'a Names<'a>),
+    /// Also the packages that provide one of the names.
+    Providing(&'a Names<'a>),
 }
 
 pub struct Scanned {
@@ -27,7 +32,6 @@ pub struct Scanned {
 
 /// `architectures` starts with the native one. Packages of others are left out, as apt leaves them out.
 pub fn scan(mut list: impl Read, wanted: &Wanted, architectures: &[String]) -> Result<Scanned, String> {
-    let start_of_name = memmem::Finder::new("\nPackage:");
     let (mut offers, mut bytes, mut kept_bytes, mut has_packages, mut has_text) = (Vec::new(), 0, 0, false, false);
     // It always starts with a line feed, so that the first stanza is like the others.
     let mut buffer = vec![b'\n'];
@@ -41,12 +45,10 @@ pub fn scan(mut list: impl Read, wanted: &Wanted, architectures: &[String]) -> R
         let whole = if read == 0 { buffer.len() } else { memmem::rfind(&buffer, b"\n\n").map_or(0, |at| at + 1) };
         let stanzas = &buffer[..whole];
         has_text |= !stanzas.trim_ascii().is_empty();
+        has_packages = has_packages || fields(stanzas, NAME).next().is_some();
         let mut done = 0;
-        for at in start_of_name.find_iter(stanzas) {
-            has_packages = true;
-            let line = &stanzas[at + start_of_name.needle().len()..];
-            let name = line[..memchr::memchr(b'\n', line).unwrap_or(line.len())].trim_ascii();
-            if at < done || matches!(wanted, Wanted::Named(names) if !names.contains(name)) {
+        for at in hits(stanzas, wanted) {
+            if at < done {
                 continue;
             }
             let start = memmem::rfind(&stanzas[..=at], b"\n\n").unwrap_or(0);
@@ -69,6 +71,29 @@ pub fn scan(mut list: impl Read, wanted: &Wanted, architectures: &[String]) -> R
             };
         }
     }
+}
+
+/// Where each field that starts with `label` stands, and its first line.
+fn fields<'a>(stanzas: &'a [u8], label: &'static str) -> impl Iterator<Item = (usize, &'a [u8])> {
+    memmem::find_iter(stanzas, label).map(move |at| {
+        let rest = &stanzas[at + label.len()..];
+        (at, rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())].trim_ascii())
+    })
+}
+
+/// A position inside each wanted stanza, in order.
+fn hits(stanzas: &[u8], wanted: &Wanted) -> Vec<usize> {
+    let is_wanted = |name| match wanted {
+        Wanted::Installed => true,
+        Wanted::Named(names) | Wanted::Providing(names) => names.contains(name),
+    };
+    let mut hits: Vec<_> = fields(stanzas, NAME).filter(|(_, name)| is_wanted(*name)).map(|(at, _)| at).collect();
+    if let Wanted::Providing(names) = wanted {
+        let provides = |line: &[u8]| line.split(|byte| b", (".contains(byte)).any(|word| names.contains(word));
+        hits.extend(fields(stanzas, "\nProvides:").filter(|(_, line)| provides(line)).map(|(at, _)| at));
+        hits.sort_unstable();
+    }
+    hits
 }
 
 fn offer(stanza: &str, wanted: &Wanted, architectures: &[String]) -> Option<Offer> {
@@ -104,7 +129,7 @@ fn offer(stanza: &str, wanted: &Wanted, architectures: &[String]) -> Option<Offe
     offer.held = status.starts_with("hold");
     let is_there = match wanted {
         Wanted::Installed => !status.ends_with("not-installed") && !status.ends_with("config-files"),
-        Wanted::Named(_) => architectures.contains(&offer.architecture),
+        Wanted::Named(_) | Wanted::Providing(_) => architectures.contains(&offer.architecture),
     };
     Some(offer).filter(|offer| is_there && !offer.version.is_empty())
 }

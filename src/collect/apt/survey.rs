@@ -1,6 +1,5 @@
 //! Gathers one source's keys, index and package lists, from apt's cache and from the repository.
 
-use std::collections::HashSet;
 use std::io::{BufRead, BufReader};
 
 use jiff::Timestamp;
@@ -8,7 +7,7 @@ use rayon::prelude::*;
 
 use super::keys::{Keyrings, Loaded};
 use super::release;
-use super::scan::{Scanned, Wanted, scan};
+use super::scan::{Names, Scanned, Wanted, scan};
 use super::served::Server;
 use super::transport::Transport;
 use crate::collect::openpgp::Keyring;
@@ -21,7 +20,18 @@ use crate::model::evidence::{Evidence, Unreadable};
 
 const CACHED_SUFFIXES: [&str; 6] = ["", ".lz4", ".zst", ".gz", ".xz", ".lzma"];
 
-pub type List = (Origin, Vec<Offer>);
+pub struct List {
+    pub origin: Origin,
+    /// Of the wanted packages.
+    pub offers: Vec<Offer>,
+    content: Content,
+}
+
+/// Kept so that the list can be searched again, for dependencies.
+enum Content {
+    Cached { path: String },
+    Fetched(Vec<u8>),
+}
 
 pub struct Survey<'a> {
     pub image: &'a Image,
@@ -30,7 +40,7 @@ pub struct Survey<'a> {
     pub keyrings: Keyrings<'a>,
     pub transport: Transport<'a>,
     /// The package names to look for. With none, cached lists are left unread.
-    pub wanted: HashSet<&'a [u8]>,
+    pub wanted: Names<'a>,
     pub now: Timestamp,
 }
 
@@ -78,17 +88,17 @@ impl Survey<'_> {
             return Ok(Vec::new());
         }
         let release = index.as_ref()?.as_ref().map(|index| &index.release);
+        let wanted = Wanted::Named(&self.wanted);
         let read = |target: Target| {
             let Some(stem) = self.cache_path(source, &target.path) else { return Ok(None) };
             for path in CACHED_SUFFIXES.map(|suffix| format!("{stem}{suffix}")) {
-                let Some(file) = self.image.open(&path)? else { continue };
-                let scanned = self.scan(BufReader::with_capacity(64 << 10, file));
-                let Scanned { offers, bytes } = scanned.map_err(|cause| Unreadable::new(&path, cause))?;
+                let Some(Scanned { offers, bytes }) = self.scan_file(&path, &wanted)? else { continue };
                 if release.and_then(|release| release.files.get(&target.path)).is_some_and(|listed| bytes < listed.size)
                 {
                     return Err(Unreadable::new(path, "it is shorter than its Release file says"));
                 }
-                return Ok(Some((origin(position, source, release, target), offers)));
+                let origin = origin(position, source, release, target);
+                return Ok(Some(List { origin, offers, content: Content::Cached { path } }));
             }
             Ok(None)
         };
@@ -100,9 +110,27 @@ impl Survey<'_> {
             .collect()
     }
 
-    fn scan(&self, list: impl BufRead) -> Result<Scanned, String> {
-        let list = decompress::reader(list).map_err(|error| error.to_string())?;
-        scan(list, &Wanted::Named(&self.wanted), &self.apt.architectures)
+    fn scan(&self, list: impl BufRead, wanted: &Wanted) -> Result<Scanned, String> {
+        scan(decompress::reader(list).map_err(|error| error.to_string())?, wanted, &self.apt.architectures)
+    }
+
+    fn scan_file(&self, path: &str, wanted: &Wanted) -> Evidence<Option<Scanned>> {
+        let scanned = self.image.open(path)?.map(|file| self.scan(BufReader::with_capacity(64 << 10, file), wanted));
+        scanned.transpose().map_err(|cause| Unreadable::new(path, cause))
+    }
+
+    /// The packages of `list` that have or provide one of these names.
+    pub fn providers(&self, list: &List, names: &Names) -> Evidence<Vec<Offer>> {
+        let wanted = Wanted::Providing(names);
+        let scanned = match &list.content {
+            Content::Cached { path } => {
+                self.scan_file(path, &wanted)?.ok_or_else(|| Unreadable::new(path, "it has vanished"))
+            }
+            Content::Fetched(bytes) => {
+                self.scan(&bytes[..], &wanted).map_err(|it| Unreadable::new(&list.origin.site, it))
+            }
+        };
+        Ok(scanned?.offers)
     }
 
     fn served(&self, position: usize, source: &Source, keyrings: &[&Keyring]) -> (Served, Vec<List>) {
@@ -124,8 +152,14 @@ impl Survey<'_> {
         for target in
             source.package_targets(&self.apt.architectures).into_iter().filter(|it| is_accepted && is_offered(it))
         {
-            match server.list(&target.path, listing).and_then(|bytes| self.scan(&bytes[..]).map_err(Refusal::Broken)) {
-                Ok(scanned) => lists.push((origin(position, source, release, target), scanned.offers)),
+            let scanned = |bytes: Vec<u8>| match self.scan(&bytes[..], &Wanted::Named(&self.wanted)) {
+                Ok(scanned) => Ok((scanned.offers, Content::Fetched(bytes))),
+                Err(cause) => Err(Refusal::Broken(cause)),
+            };
+            match server.list(&target.path, listing).and_then(scanned) {
+                Ok((offers, content)) => {
+                    lists.push(List { origin: origin(position, source, release, target), offers, content })
+                }
                 Err(refusal) => {
                     // A server that has stopped answering would cost its whole patience for each further list.
                     refused_lists.push((target.path, refusal));

@@ -1,7 +1,10 @@
 //! Gets a repository's files: from the image itself, over HTTP, or from the first mirror that has them.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use super::files;
 use crate::image::Image;
+use crate::model::apt::Methods;
 use crate::model::apt::config::Config;
 use crate::model::apt::release::Refusal;
 use crate::model::apt::uri::Uri;
@@ -9,6 +12,8 @@ use crate::model::evidence::{Evidence, Unreadable};
 use crate::online::Http;
 use crate::online::auth::Logins;
 
+/// Package lists stay in memory until all have been searched.
+const MAX_TOTAL_BYTES: u64 = 1 << 30;
 const MAX_MIRRORS: usize = 3;
 const MAX_MIRROR_LIST_BYTES: u64 = 1 << 20;
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
@@ -17,6 +22,7 @@ pub struct Transport<'a> {
     image: &'a Image,
     /// `None` unless the run is online.
     http: Option<Http<'a>>,
+    total_bytes: AtomicU64,
 }
 
 impl<'a> Transport<'a> {
@@ -27,7 +33,7 @@ impl<'a> Transport<'a> {
             let authorities = files::text(image, path).ok().flatten().unwrap_or_default();
             Http::new(config, logins(image, config), authorities.as_bytes())
         });
-        Self { image, http }
+        Self { image, http, total_bytes: AtomicU64::new(0) }
     }
 
     pub fn reaches(&self, uri: &Uri) -> bool {
@@ -58,14 +64,18 @@ impl<'a> Transport<'a> {
     }
 
     fn get_directly(&self, base: &Uri, relative: &str, limit: u64) -> Result<Vec<u8>, Refusal> {
-        match (&self.http, base.scheme.as_str()) {
+        if self.total_bytes.load(Ordering::Relaxed) > MAX_TOTAL_BYTES {
+            return Err(Refusal::Unreachable(format!("the indexes come to over {} GiB", MAX_TOTAL_BYTES >> 30)));
+        }
+        let fetched = match (&self.http, base.scheme.as_str()) {
             _ if base.is_local() => {
                 let read = self.image.read(&format!("{}{relative}", base.path), limit);
                 read.map_err(|unreadable| Refusal::Unreachable(unreadable.to_string()))?.ok_or(Refusal::Missing)
             }
             (Some(http), "http" | "https") => http.get(base, relative, limit),
             (_, scheme) => Err(Refusal::Unreachable(format!("imgvet does not speak {scheme}"))),
-        }
+        };
+        fetched.inspect(|bytes| _ = self.total_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed))
     }
 }
 
@@ -75,4 +85,16 @@ fn logins(image: &Image, config: &Config) -> Result<Logins, Unreadable> {
     let mut logins = Logins::default();
     texts?.iter().flatten().for_each(|text| logins.read(text));
     Ok(logins)
+}
+
+pub fn methods(image: &Image, config: &Config) -> Evidence<Methods> {
+    let mut schemes = image.list(config.get("Dir::Bin::methods").unwrap_or("/usr/lib/apt/methods"))?;
+    if schemes.iter().any(|scheme| scheme == "http") {
+        schemes.extend(config.children("Dir::Bin::methods").map(String::from));
+    } else {
+        schemes.clear();
+    }
+    // Any setting for https may name an authority, or turn verification off.
+    let is_set = config.children("Acquire::https").any(|name| name.contains("cainfo") || name.contains("verify-peer"));
+    Ok(Methods { schemes, has_authorities: is_set || image.stat(SYSTEM_AUTHORITIES)?.is_some_and(|it| it.size > 0) })
 }

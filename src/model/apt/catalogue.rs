@@ -1,7 +1,8 @@
 //! What the package lists offer, for the packages that matter.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
 
 use super::release::Release;
 use crate::model::version::Scheme;
@@ -67,11 +68,20 @@ pub struct Catalogue {
     pub installed: Vec<Offer>,
     /// By package name.
     pub offers: BTreeMap<String, Vec<Offer>>,
+    /// Dependencies that were looked for in every list, under their own names and in Provides.
+    pub looked_up: BTreeSet<String>,
 }
 
 impl Catalogue {
     pub fn offers_of<'a>(&'a self, name: &str) -> &'a [Offer] {
         self.offers.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Adds what the list at `origin` offers.
+    pub fn add(&mut self, origin: usize, offers: Vec<Offer>) {
+        for offer in offers {
+            self.offers.entry(offer.name.clone()).or_default().push(Offer { origin, ..offer });
+        }
     }
 
     pub fn has_lists_of(&self, source: usize) -> bool {
@@ -109,7 +119,7 @@ impl<'a> Relation<'a> {
     }
 
     /// The version that a Provides entry states.
-    pub fn version(&self) -> Option<&'a str> {
+    fn version(&self) -> Option<&'a str> {
         Some(self.version).filter(|version| !version.is_empty())
     }
 
@@ -121,5 +131,49 @@ impl<'a> Relation<'a> {
             Ordering::Equal => !matches!(self.operator, "<<" | ">>"),
             Ordering::Greater => self.operator.starts_with('>'),
         }
+    }
+}
+
+impl fmt::Display for Relation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.version() {
+            Some(version) => write!(f, "{} ({} {version})", self.name, self.operator),
+            None => f.write_str(self.name),
+        }
+    }
+}
+
+/// A set of packages, by every name that they have or provide, with the version under that name.
+pub struct Providers<'a>(HashMap<&'a str, Vec<(Option<&'a str>, &'a Offer)>>);
+
+impl<'a> Providers<'a> {
+    pub fn new(packages: impl IntoIterator<Item = &'a Offer>) -> Self {
+        let mut names: HashMap<_, Vec<_>> = HashMap::new();
+        for package in packages {
+            names.entry(package.name.as_str()).or_default().push((Some(package.version.as_str()), package));
+            for provided in Relation::all(&package.provides) {
+                names.entry(provided.name).or_default().push((provided.version(), package));
+            }
+        }
+        Self(names)
+    }
+
+    /// In any version.
+    pub fn named(&self, relation: &Relation) -> impl Iterator<Item = &'a Offer> {
+        self.0.get(relation.name).into_iter().flatten().map(|(_, package)| *package)
+    }
+
+    pub fn satisfying(&self, relation: &Relation) -> impl Iterator<Item = &'a Offer> {
+        let named = self.0.get(relation.name).into_iter().flatten();
+        named.filter(|(version, _)| relation.admits(*version)).map(|(_, package)| *package)
+    }
+
+    pub fn satisfy(&self, relation: &Relation) -> bool {
+        self.satisfying(relation).next().is_some()
+    }
+
+    pub fn broken_by(&self, package: &Offer) -> Vec<&'a Offer> {
+        let relations: Vec<_> = Relation::all(&package.breaks).collect();
+        relations.iter().flat_map(|it| self.satisfying(it)).filter(|other| other.name != package.name).collect()
     }
 }

@@ -38,6 +38,11 @@ impl Config {
         self.0.range(prefix.clone()..).map_while(move |(name, values)| Some((name.strip_prefix(&prefix)?, &values[..])))
     }
 
+    /// The names of all settings under `name`, relative to it and in lower case.
+    pub fn children(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.under(name).map(|(rest, _)| rest)
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(&name.to_ascii_lowercase())?.last().map(String::as_str).filter(|value| !value.is_empty())
     }

@@ -37,10 +37,20 @@ pub struct Apt {
     pub verifier: Evidence<Verifier>,
     pub sources: Vec<SourceState>,
     pub catalogue: Evidence<Catalogue>,
+    pub methods: Evidence<Methods>,
     /// Whether systemd would start apt's daily upgrade job.
     pub daily_job: Evidence<bool>,
     /// Whether these are only some of the sources, with no image to tell the rest or the architecture.
     pub is_partial: bool,
+}
+
+/// What the image's apt can fetch with.
+#[derive(Debug, Default)]
+pub struct Methods {
+    /// Empty where apt itself is not in the image.
+    pub schemes: Vec<String>,
+    /// Whether an https server's certificate could be accepted.
+    pub has_authorities: bool,
 }
 
 /// A source with everything that was found out about it.
@@ -105,12 +115,18 @@ impl Apt {
         Ok(state.index()?.map(|index| verifier.signers(index, &state.source.signed_by().fingerprints, now)))
     }
 
-    /// Whether `installed` would be replaced if a list of `origin` came to offer `version`.
-    pub fn would_take(&self, catalogue: &Catalogue, installed: &Offer, origin: &Origin, version: &str) -> bool {
-        let origins = [&catalogue.origins[..], std::slice::from_ref(origin)].concat();
-        let mut offers = catalogue.offers_of(&installed.name).to_vec();
-        offers.push(Offer { version: version.into(), origin: catalogue.origins.len(), ..installed.clone() });
+    pub fn preferences<'a>(&'a self, catalogue: &'a Catalogue) -> Preferences<'a> {
+        Preferences::new(&self.pins, self.native(), &catalogue.origins)
+    }
+
+    /// Whether the first of these versions would replace `installed`, if each came to be offered by its origin.
+    pub fn would_take(&self, catalogue: &Catalogue, installed: &Offer, supposed: &[(&Origin, &str)]) -> bool {
+        let (mut origins, mut offers) = (catalogue.origins.clone(), catalogue.offers_of(&installed.name).to_vec());
+        for &(origin, version) in supposed {
+            offers.push(Offer { version: version.into(), origin: origins.len(), ..installed.clone() });
+            origins.push(origin.clone());
+        }
         let replacement = Preferences::new(&self.pins, self.native(), &origins).replacement(installed, &offers);
-        !installed.held && replacement.is_some_and(|offer| offer.version == version)
+        !installed.held && replacement.zip(supposed.first()).is_some_and(|(offer, (_, first))| offer.version == *first)
     }
 }

@@ -1,6 +1,7 @@
 //! Pins, and the candidate version that follows from them.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
 use super::catalogue::{Catalogue, Offer, Origin};
 use super::pattern::Pattern;
@@ -16,6 +17,15 @@ pub struct Pin {
     pub packages: Vec<PackagePattern>,
     pub selector: Selector,
     pub priority: i32,
+}
+
+impl Pin {
+    /// Whether it may set the priority of `offer` by a repository's Origin or Label, which only its index tells.
+    pub fn hangs_on_identity(&self, offer: &Offer, native: &str) -> bool {
+        let is_identity = |(letter, _): &(char, Pattern)| matches!(letter, 'o' | 'l');
+        matches!(&self.selector, Selector::Release(all) if !all.is_empty() && all.iter().all(is_identity))
+            && (self.packages.is_empty() || self.packages.iter().any(|pattern| pattern.matches(offer, native)))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -142,21 +152,29 @@ impl<'a> Preferences<'a> {
 
     /// The version that apt would put in the place of `installed`, if it prefers another.
     pub fn replacement<'o>(&self, installed: &'o Offer, offers: &'o [Offer]) -> Option<&'o Offer> {
-        let order = |a: &Offer, b: &Offer| Scheme::Debian.compare(&a.version, &b.version);
         let rivals = offers.iter().filter(|offer| offer.architecture == installed.architecture);
-        let mut versions: Vec<_> = std::iter::once(installed).chain(rivals).collect();
-        if versions.iter().all(|offer| offer.version == installed.version) {
+        if rivals.clone().all(|offer| offer.version == installed.version) {
             return None;
         }
+        self.choose(Some(installed), rivals).filter(|best| order(best, installed).is_ne())
+    }
+
+    /// The one of a package's `offers` that apt would install afresh.
+    pub fn candidate<'o>(&self, offers: impl Iterator<Item = &'o Offer>) -> Option<&'o Offer> {
+        self.choose(None, offers)
+    }
+
+    fn choose<'o>(&self, installed: Option<&'o Offer>, offers: impl Iterator<Item = &'o Offer>) -> Option<&'o Offer> {
+        let mut versions: Vec<_> = installed.into_iter().chain(offers).collect();
         versions.sort_by(|a, b| order(a, b));
         let ranked = versions.chunk_by(|a, b| order(a, b).is_eq()).filter_map(|copies| {
             let offer = *copies.iter().min_by_key(|copy| std::cmp::Reverse(self.list_priority(copy)))?;
-            let least = if order(offer, installed) == Ordering::Less { ALLOWS_DOWNGRADE } else { 1 };
+            let is_downgrade = installed.is_some_and(|installed| order(offer, installed).is_lt());
+            let least = if is_downgrade { ALLOWS_DOWNGRADE } else { 1 };
             Some((self.priority(offer, copies), offer)).filter(|(priority, _)| *priority >= least)
         });
         // Of equal priorities the last wins, which is the highest version.
-        let (_, best) = ranked.max_by_key(|(priority, _)| *priority)?;
-        Some(best).filter(|best| order(best, installed).is_ne())
+        ranked.max_by_key(|(priority, _)| *priority).map(|(_, best)| best)
     }
 
     fn list_priority(&self, offer: &Offer) -> i32 {
@@ -181,4 +199,17 @@ impl<'a> Preferences<'a> {
         let free = catalogue.installed.iter().filter(|installed| !installed.held);
         free.filter_map(|it| Some((it, self.replacement(it, catalogue.offers_of(&it.name))?))).collect()
     }
+
+    /// The candidate of each package that is not installed.
+    pub fn newcomers<'c>(&self, catalogue: &'c Catalogue) -> Vec<&'c Offer> {
+        let installed: HashSet<_> = catalogue.installed.iter().map(|it| &it.name).collect();
+        let absent = catalogue.offers.iter().filter(|(name, _)| !installed.contains(name));
+        absent
+            .filter_map(|(_, offers)| self.candidate(offers.iter().filter(|it| it.architecture == self.native)))
+            .collect()
+    }
+}
+
+fn order(a: &Offer, b: &Offer) -> Ordering {
+    Scheme::Debian.compare(&a.version, &b.version)
 }

@@ -1,10 +1,8 @@
 //! Which replacements an upgrade really makes: it removes nothing, so it keeps back whatever would break a package.
-//!
-//! A dependency on a package that is not installed is taken to be installable, which errs towards a move.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::catalogue::{Offer, Relation};
+use super::catalogue::{Catalogue, Offer, Providers, Relation};
 
 /// An installed package and the version that would replace it.
 pub type Move<'a> = (&'a Offer, &'a Offer);
@@ -12,80 +10,68 @@ pub type Move<'a> = (&'a Offer, &'a Offer);
 /// Keeping one package back can keep another back. Real chains are a few links long.
 const MAX_ROUNDS: usize = 32;
 
-/// `apt upgrade` and unattended-upgrades may install new packages; `apt-get upgrade` may not.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum NewPackages {
-    Allowed,
-    Forbidden,
-}
-
-pub fn feasible<'a>(installed: &'a [Offer], mut moves: Vec<Move<'a>>, new: NewPackages) -> Vec<Move<'a>> {
-    let present = System::new(installed.iter());
+/// `newcomers` are the packages that may be installed for a move's sake. `apt-get upgrade` allows `None`.
+///
+/// A dependency that was not looked up is taken to be installable, which errs towards a move.
+pub fn feasible<'a>(
+    catalogue: &'a Catalogue,
+    mut moves: Vec<Move<'a>>,
+    newcomers: Option<Vec<&'a Offer>>,
+) -> Vec<Move<'a>> {
+    let installed = &catalogue.installed;
+    let (may_install, mut newcomers) = (newcomers.is_some(), newcomers.unwrap_or_default());
     for _ in 0..MAX_ROUNDS {
         let targets: HashMap<_, _> = moves.iter().map(|(from, to)| (identity(from), *to)).collect();
         if targets.is_empty() {
             break;
         }
-        let future = System::new(installed.iter().map(|it| targets.get(&identity(it)).copied().unwrap_or(it)));
-        let mut kept: Vec<_> = moves.iter().filter(|(_, to)| !future.fits(to, new)).map(|(from, _)| *from).collect();
-        for staying in installed.iter().filter(|it| !targets.contains_key(&identity(it))) {
-            for group in Relation::groups(&staying.depends) {
-                let holders = || group.iter().flat_map(|relation| present.named(relation));
-                let is_touched = holders().any(|holder| targets.contains_key(&identity(holder)));
-                if is_touched && group.iter().all(|relation| future.satisfying(relation).next().is_none()) {
-                    kept.extend(group.iter().flat_map(|relation| present.satisfying(relation)));
-                }
-            }
-            kept.extend(future.broken_by(staying));
-        }
-        let before = moves.len();
-        let kept: std::collections::HashSet<_> = kept.into_iter().map(identity).collect();
-        moves.retain(|(from, _)| !kept.contains(&identity(from)));
-        if moves.len() == before {
+        let upgraded = || installed.iter().map(|it| targets.get(&identity(it)).copied().unwrap_or(it));
+        let (future, extra) = (Providers::new(upgraded()), Providers::new(newcomers.iter().copied()));
+        let is_met = |relation: &Relation| {
+            let is_unknown = || {
+                !catalogue.looked_up.contains(relation.name)
+                    && future.named(relation).all(|it| it.name != relation.name)
+            };
+            future.satisfy(relation) || extra.satisfy(relation) || may_install && is_unknown()
+        };
+        let fits = |package: &Offer| {
+            Relation::groups(&package.depends).all(|group| group.iter().any(is_met))
+                && future.broken_by(package).is_empty()
+        };
+        let staying = installed.iter().filter(|it| !targets.contains_key(&identity(it)));
+        let mut refused = needed_as_they_are(installed, staying, &future);
+        refused.extend(upgraded().flat_map(|package| extra.broken_by(package)).map(identity));
+        let before = moves.len() + newcomers.len();
+        moves.retain(|(_, to)| !refused.contains(&identity(to)) && fits(to));
+        newcomers.retain(|package| !refused.contains(&identity(package)) && fits(package));
+        if moves.len() + newcomers.len() == before {
             break;
         }
     }
     moves
 }
 
-fn identity(offer: &Offer) -> (&str, &str) {
-    (&offer.name, &offer.architecture)
-}
-
-/// A set of packages, by every name that they have or provide, with the version under that name.
-struct System<'a>(HashMap<&'a str, Vec<(Option<&'a str>, &'a Offer)>>);
-
-impl<'a> System<'a> {
-    fn new(packages: impl Iterator<Item = &'a Offer>) -> Self {
-        let mut names: HashMap<_, Vec<_>> = HashMap::new();
-        for package in packages {
-            names.entry(package.name.as_str()).or_default().push((Some(package.version.as_str()), package));
-            for provided in Relation::all(&package.provides) {
-                names.entry(provided.name).or_default().push((provided.version(), package));
+/// The packages whose move would break one that is `staying`.
+fn needed_as_they_are<'a>(
+    installed: &'a [Offer],
+    staying: impl Iterator<Item = &'a Offer>,
+    future: &Providers<'a>,
+) -> HashSet<(&'a str, &'a str)> {
+    let present = Providers::new(installed);
+    let mut needed = HashSet::new();
+    for package in staying {
+        for group in Relation::groups(&package.depends) {
+            let is_moved =
+                |it: &Relation| !present.named(it).map(std::ptr::from_ref).eq(future.named(it).map(std::ptr::from_ref));
+            if group.iter().any(is_moved) && !group.iter().any(|relation| future.satisfy(relation)) {
+                needed.extend(group.iter().flat_map(|relation| present.satisfying(relation)).map(identity));
             }
         }
-        Self(names)
+        needed.extend(future.broken_by(package).into_iter().map(identity));
     }
+    needed
+}
 
-    fn named(&self, relation: &Relation) -> impl Iterator<Item = &'a Offer> {
-        self.0.get(relation.name).into_iter().flatten().map(|(_, package)| *package)
-    }
-
-    fn satisfying(&self, relation: &Relation) -> impl Iterator<Item = &'a Offer> {
-        let named = self.0.get(relation.name).into_iter().flatten();
-        named.filter(|(version, _)| relation.admits(*version)).map(|(_, package)| *package)
-    }
-
-    fn broken_by(&self, package: &Offer) -> Vec<&'a Offer> {
-        let relations: Vec<_> = Relation::all(&package.breaks).collect();
-        relations.iter().flat_map(|it| self.satisfying(it)).filter(|other| other.name != package.name).collect()
-    }
-
-    fn fits(&self, package: &Offer, new: NewPackages) -> bool {
-        let is_met = |relation: &Relation| {
-            self.satisfying(relation).next().is_some()
-                || new == NewPackages::Allowed && self.named(relation).all(|other| other.name != relation.name)
-        };
-        Relation::groups(&package.depends).all(|group| group.iter().any(is_met)) && self.broken_by(package).is_empty()
-    }
+fn identity(offer: &Offer) -> (&str, &str) {
+    (&offer.name, &offer.architecture)
 }

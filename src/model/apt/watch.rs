@@ -1,5 +1,7 @@
 //! The packages whose movement breaks a GPU image.
 
+use crate::model::bom::Bom;
+use crate::model::requirement::Requirement;
 use crate::model::version::major;
 
 const VERBS: [&str; 8] = [
@@ -25,4 +27,10 @@ pub fn is_driver(name: &str, version: &str) -> bool {
     MARKS.iter().any(|mark| name.contains(mark))
         && !HARMLESS.contains(&name)
         && major(version).is_some_and(|branch| (300..1000).contains(&branch))
+}
+
+/// The BOM's packages that state a version, the kernel among them.
+pub fn pins(bom: &Bom) -> Vec<(String, Requirement)> {
+    let kernel = bom.kernel.as_ref().and_then(|it| Some((it.package.clone()?, it.pin.as_ref()?.parse().ok()?)));
+    bom.packages.clone().into_iter().filter(|(_, wanted)| wanted.to_string() != "*").chain(kernel).collect()
 }
