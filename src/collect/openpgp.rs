@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use base64::Engine;
 use jiff::Timestamp;
-use pgp::packet::{self, Packet, PacketParser, PublicKey, PublicSubkey, SignatureType, UserId};
+use pgp::packet::{self, Packet, PacketHeader, PacketParser, PublicKey, PublicSubkey, SignatureType, UserId};
 use pgp::ser::Serialize;
-use pgp::types::{KeyDetails, PublicParams, Tag};
+use pgp::types::{KeyDetails, PacketLength, PublicParams, Tag};
 
 use crate::model::openpgp::{Algorithm, Encoding, Key, Outcome, Signature};
 
@@ -46,6 +46,9 @@ impl Keyring {
         };
         let mut certificates = Vec::new();
         for block in &blocks {
+            if before_damage(block).len() < block.len() {
+                return Err("it is cut short, or has other data after a key".into());
+            }
             read_certificates(block, &mut certificates)?;
         }
         match certificates.iter().map(|certificate| 1 + certificate.subkeys.len()).sum() {
@@ -84,6 +87,7 @@ fn verify_one(data: &[u8], signature: &packet::Signature, keyrings: &[&Keyring])
     // Of several copies of one key, the first counts.
     let outcome = match keyrings.iter().flat_map(|keyring| &keyring.keys).find(|(key, _)| is_issuer(key)) {
         None => Outcome::UnknownKey,
+        Some((key, _)) if !is_verifiable(&key.algorithm) => Outcome::Unverifiable(key.algorithm.clone()),
         Some((key, material)) => match material {
             Material::Primary(public) => signature.verify(public, data),
             Material::Subkey(public) => signature.verify(public, data),
@@ -102,7 +106,7 @@ fn verify_one(data: &[u8], signature: &packet::Signature, keyrings: &[&Keyring])
 }
 
 /// The `pgp` crate stops after one block, and vendors' keyrings are often several files joined.
-fn dearmour(bytes: &[u8], label: &str) -> Result<Vec<Vec<u8>>, String> {
+pub fn dearmour(bytes: &[u8], label: &str) -> Result<Vec<Vec<u8>>, String> {
     let begin = format!("-----BEGIN PGP {label}-----");
     let text = String::from_utf8_lossy(bytes);
     let decode = |block: &str| {
@@ -112,6 +116,23 @@ fn dearmour(bytes: &[u8], label: &str) -> Result<Vec<Vec<u8>>, String> {
         base64::engine::general_purpose::STANDARD.decode(payload).map_err(|_| "an armoured block is damaged".to_owned())
     };
     text.split(&begin).skip(1).map(decode).collect()
+}
+
+/// The keys of a binary keyring up to one that is cut short, or is followed by what is no packet.
+pub fn before_damage(keyring: &[u8]) -> &[u8] {
+    let (mut rest, mut key_start) = (keyring, 0);
+    while !rest.is_empty() {
+        let start = keyring.len() - rest.len();
+        let Ok(header) = PacketHeader::try_from_reader(&mut rest) else { return &keyring[..key_start] };
+        if header.tag() == Tag::PublicKey {
+            key_start = start;
+        }
+        match header.packet_length() {
+            PacketLength::Fixed(length) if length as usize <= rest.len() => rest = &rest[length as usize..],
+            _ => return &keyring[..key_start],
+        }
+    }
+    keyring
 }
 
 fn keybox_blocks(mut bytes: &[u8]) -> Option<Vec<Vec<u8>>> {
@@ -174,12 +195,14 @@ impl Certificate {
 
     fn into_keys(self) -> Vec<(Key, Material)> {
         let Self { primary, direct, users, subkeys } = self;
+        // What cannot be verified is taken at its word here. No signature of such a key ever counts.
+        let is_opaque = !is_verifiable(&algorithm(primary.public_params()));
         let (revocations, direct) = direct.iter().partition::<Vec<_>, _>(|it| is_revocation(it));
         let certifications = users.iter().flat_map(|(user, list)| list.iter().map(move |signature| (signature, user)));
         let certifies = |signature: &packet::Signature, user: &&UserId| {
-            signature.verify_certification(&primary, Tag::UserId, *user).is_ok()
+            is_opaque || signature.verify_certification(&primary, Tag::UserId, *user).is_ok()
         };
-        let is_direct = |signature: &packet::Signature, (): &()| signature.verify_key(&primary).is_ok();
+        let is_direct = |signature: &packet::Signature, (): &()| is_opaque || signature.verify_key(&primary).is_ok();
         let binding = newest(certifications, certifies).or_else(|| newest(direct.into_iter().map(alone), is_direct));
         let revoked = newest(revocations.into_iter().map(alone), is_direct).is_some();
         let parent = describe(&primary, binding, revoked);
@@ -237,6 +260,7 @@ fn describe(key: &impl KeyDetails, binding: Option<&packet::Signature>, revoked:
         can_sign: flags.is_none_or(|flags| flags.sign()),
         expires: lifetime.and_then(|lifetime| after(key.created_at().as_secs(), lifetime)),
         revoked,
+        bound: binding.and_then(|binding| after(binding.created()?.as_secs(), 0)),
         binding_digests: binding.map(digest).into_iter().collect(),
     }
 }
@@ -256,6 +280,11 @@ fn algorithm(parameters: &PublicParams) -> Algorithm {
         PublicParams::Ed448(_) => Algorithm::Other("ed448".into()),
         _ => Algorithm::Other("unknown".into()),
     }
+}
+
+fn is_verifiable(algorithm: &Algorithm) -> bool {
+    const CURVES: [&str; 6] = ["ed25519", "ed448", "nistp256", "nistp384", "nistp521", "secp256k1"];
+    !matches!(algorithm, Algorithm::Other(name) if !CURVES.contains(&name.as_str()))
 }
 
 fn digest(signature: &packet::Signature) -> String {

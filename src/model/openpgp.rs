@@ -53,6 +53,8 @@ pub struct Key {
     pub can_sign: bool,
     pub expires: Option<Timestamp>,
     pub revoked: bool,
+    /// When its newest self-signature was made.
+    pub bound: Option<Timestamp>,
     /// The digests (`sha1`, `sha256`) of the self-signatures that vouch for the key. Empty if none verifies.
     pub binding_digests: Vec<String>,
 }
@@ -84,4 +86,6 @@ pub enum Outcome {
     /// The key is known, and did not sign these bytes.
     Mismatch,
     UnknownKey,
+    /// The key is known, and imgvet has no code for its algorithm.
+    Unverifiable(Algorithm),
 }

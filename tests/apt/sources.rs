@@ -109,3 +109,25 @@ fn unreadable_sources_are_never_absent() {
     let unknown = |check| format!("unknown sources.{check} /etc/apt/sources.list.d/loop.list");
     run.has_only(&[&unknown("syntax"), &unknown("forbidden")]);
 }
+
+#[test]
+fn a_signature_that_imgvet_cannot_verify_is_unknown() {
+    let lab = Lab::new(Debian::Twelve);
+    let key = lab.gpg.key("brainpoolP256r1", "sign", "never", &[]);
+    lab.write_bytes(KEYRING, &lab.gpg.binary(&key));
+    lab.publish_as(&crate::repository::Repository::new("main", &[]), &[&key], &[]);
+    lab.update();
+    only(&lab.check(&[]), "unknown", "sources.signature", "brainpoolp256r1, which imgvet cannot verify");
+}
+
+#[test]
+fn a_malformed_pin_stops_an_upgrade() {
+    for (record, words) in
+        [("Package: a\nPin: version 1\n", "Pin-Priority"), ("Pin: version 1\nPin-Priority: 1\n", "Package")]
+    {
+        let lab = Lab::new(Debian::Thirteen);
+        lab.write("/etc/apt/preferences.d/driver", record);
+        assert!(!lab.inside(&["apt-get", "-s", "upgrade"]).0);
+        only(&lab.check(&[]), "fail", "sources.syntax", words);
+    }
+}

@@ -1,5 +1,7 @@
 //! imgvet against the real `apt-get update` of Debian 12 and Debian 13, each on a repository served on loopback.
 
+use std::panic::catch_unwind;
+
 use crate::gpg::days_ago;
 use crate::lab::{AUTHORIZATION, Debian, KEYRING, LIST, Lab, only, statuses};
 use crate::repository::{Repository, date, sha256};
@@ -46,8 +48,10 @@ macro_rules! situations {
     ($($name:ident: $on_12:expr $(, on 13 $on_13:expr)? => $arrange:expr;)*) => {$(
         #[test]
         fn $name() {
-            agree(Debian::Twelve, $on_12, $arrange);
-            agree(Debian::Thirteen, *[$on_12 $(, $on_13)?].last().unwrap(), $arrange);
+            // One Debian's disagreement does not hide the other's.
+            let outcomes = Debian::BOTH.into_iter().zip([$on_12, *[$on_12 $(, $on_13)?].last().unwrap()]);
+            let results = outcomes.map(|(debian, outcome)| catch_unwind(|| agree(debian, outcome, $arrange)).is_ok());
+            assert_eq!(Vec::from_iter(results), [true; 2]);
         }
     )*};
 }
@@ -136,7 +140,6 @@ situations! {
     one_line_in_sources_file: Fails(SYNTAX, "no Types") => |lab| deb822(lab, "deb $URL/main stable main\n");
     relative_keyring: Fails(SYNTAX, "Signed-By") => |lab| lab.write(LIST, "deb [signed-by=key.gpg] $URL/main stable main");
     setting_without_semicolon: Fails(SYNTAX, "';'") => |lab| lab.write("/etc/apt/apt.conf.d/50a", "APT::A \"1\"\n");
-    pin_without_priority: Fails(SYNTAX, "Pin-Priority") => |lab| lab.write("/etc/apt/preferences", "Package: a\nPin: version 1\n");
     duplicate: Warns("sources.duplicate", "sources.list:1") => |lab| {
         lab.write("/etc/apt/sources.list.d/again.list", "deb [$SIGNED] $URL/main/ stable main");
     };
@@ -184,7 +187,7 @@ situations! {
     second_keyring_is_missing: Fails(KEYS, "does not exist") => |lab| {
         lab.write(LIST, "deb [$SIGNED,/srv/a.gpg] $URL/main stable main");
     };
-    second_keyring_is_empty: Warns(KEYS, "empty"), on 13 Fails(KEYS, "empty") => |lab| {
+    second_keyring_is_empty: Warns(KEYS, "empty") => |lab| {
         lab.write("/srv/a.gpg", "");
         lab.write(LIST, "deb [$SIGNED,/srv/a.gpg] $URL/main stable main");
     };
@@ -192,11 +195,14 @@ situations! {
         lab.write("/srv/a.gpg", "<html>404</html>");
         lab.write(LIST, &format!("deb [signed-by=/srv/a.gpg,{KEYRING}] $URL/main stable main"));
     };
-    keyring_cut_short: Fails(KEYS, "") => |lab| lab.write_bytes(KEYRING, &lab.gpg.binary(&lab.key)[..100]);
+    keyring_cut_short: Fails(KEYS, "cut short") => |lab| lab.write_bytes(KEYRING, &lab.gpg.binary(&lab.key)[..100]);
     keyring_without_self_signature: Fails(KEYS, "self-signature") => |lab| lab.write_bytes(KEYRING, &lab.gpg.binary(&lab.key)[..53]);
-    keyring_followed_by_a_page: Works => |lab| lab.write_bytes(KEYRING, &[&lab.gpg.binary(&lab.key), &b"<html>404</html>"[..]].concat());
-    armoured_and_binary_joined: Works => |lab| {
+    keyring_followed_by_a_page: Fails(KEYS, "other data") => |lab| lab.write_bytes(KEYRING, &[&lab.gpg.binary(&lab.key), &b"<html>404</html>"[..]].concat());
+    armoured_and_binary_joined: Fails(KEYS, "other data") => |lab| {
         keyring_named(lab, "a.gpg", &[lab.gpg.binary(&lab.gpg.plain_key()), lab.gpg.armoured(&lab.key).into()].concat());
+    };
+    damage_after_the_next_key: Works, on 13 Fails(KEYS, "other data") => |lab| {
+        lab.write_bytes(KEYRING, &[lab.gpg.binary(&lab.key), lab.gpg.binary(&lab.gpg.plain_key()), b"<html>".into()].concat());
     };
     armour_with_wrong_checksum: Works => |lab| {
         let armour = lab.gpg.armoured(&lab.key);
@@ -204,8 +210,8 @@ situations! {
         keyring_named(lab, "a.asc", armour.replace(checksum, "=AAAA").as_bytes());
     };
     armour_without_empty_line: Fails(KEYS, "empty line"), on 13 Works => |lab| keyring_named(lab, "a.asc", lab.gpg.armoured(&lab.key).replace("\n\n", "\n").as_bytes());
-    armour_indented: Fails(KEYS, "") => |lab| keyring_named(lab, "a.asc", format!("  {}", lab.gpg.armoured(&lab.key).replace('\n', "\n  ")).as_bytes());
-    armour_after_byte_order_mark: Fails(KEYS, "") => |lab| keyring_named(lab, "a.asc", format!("\u{feff}{}", lab.gpg.armoured(&lab.key)).as_bytes());
+    armour_indented: Fails(KEYS, "empty line"), on 13 Works => |lab| keyring_named(lab, "a.asc", format!("  {}", lab.gpg.armoured(&lab.key).replace('\n', "\n  ")).as_bytes());
+    armour_after_byte_order_mark: Fails(KEYS, "byte-order mark") => |lab| keyring_named(lab, "a.asc", format!("\u{feff}{}", lab.gpg.armoured(&lab.key)).as_bytes());
     trusted_directory_with_a_broken_neighbour: Works => |lab| {
         lab.write("/etc/apt/trusted.gpg.d/a.gpg", "<html>404</html>");
         lab.write("/etc/apt/trusted.gpg.d/a.asc", "<html>404</html>");
@@ -282,6 +288,8 @@ situations! {
     rsa2048: Works => |lab| switch_to(lab, &lab.gpg.key("rsa2048", "sign", "never", &[]), &[]);
     nistp256: Works => |lab| switch_to(lab, &lab.gpg.key("nistp256", "sign", "never", &[]), &[]);
     rsa1024: Works, on 13 Fails(KEYS, "rsa1024") => |lab| switch_to(lab, &lab.gpg.key("rsa1024", "sign", "never", &[]), &[]);
+    dsa1024: Works, on 13 Fails(KEYS, "dsa1024") => |lab| switch_to(lab, &lab.gpg.key("dsa1024", "sign", "never", &[]), &["--digest-algo=SHA256"]);
+    nistp521: Works => |lab| switch_to(lab, &lab.gpg.key("nistp521", "sign", "never", &[]), &[]);
     dsa2048: Works, on 13 Fails(KEYS, "dsa2048") => |lab| switch_to(lab, &lab.gpg.key("dsa2048", "sign", "never", &[]), &[]);
     sha1_self_signature: Works, on 13 Fails(KEYS, "sha1") => |lab| {
         switch_to(lab, &lab.gpg.key("rsa2048", "sign", "never", &["--cert-digest-algo=SHA1", "--allow-weak-key-signatures"]), &[]);

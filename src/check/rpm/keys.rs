@@ -172,6 +172,12 @@ fn judge_signature(manager: Manager, repo: &Repo, survey: &Survey, now: Timestam
                 }
             },
             Verification::Mismatch => format!("key {} did not sign these bytes", signature.issuer),
+            Verification::Unverifiable(algorithm) => {
+                return Ok(Finding::unknown(
+                    &repo.id,
+                    format!("imgvet cannot verify a signature made with {algorithm}"),
+                ));
+            }
             Verification::UnknownKey => {
                 lacks_key = true;
                 format!("it is signed by key {}, which the image lacks", signature.issuer)

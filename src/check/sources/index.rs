@@ -112,12 +112,16 @@ fn out_of_date(apt: &Apt, source: &Source, release: &Release, now: Timestamp) ->
     if let Some(date) = release.date.filter(|date| date.duration_since(now) > allowance) {
         return Some(format!("the index is not valid yet: it is dated {date}"));
     }
+    if !is_checked("check-valid-until", "Acquire::Check-Valid-Until") {
+        return None;
+    } else if release.has_garbled_validity {
+        return Some("the index's Valid-Until is not a date in UTC".into());
+    }
     let bound = |option, setting| release.date?.checked_add(period(option, setting, None)?).ok();
     let stated =
         release.valid_until.map(|until| until.max(bound("valid-until-min", "Acquire::Min-ValidTime").unwrap_or(until)));
     let until = stated.into_iter().chain(bound("valid-until-max", "Acquire::Max-ValidTime")).min()?;
-    (until < now && is_checked("check-valid-until", "Acquire::Check-Valid-Until"))
-        .then(|| format!("the index expired at {until}"))
+    (until < now).then(|| format!("the index expired at {until}"))
 }
 
 /// apt takes an index that is older than the cached one for no news.

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::index::INDEX;
 use super::{NEEDS, each_source, with_apt};
 use crate::check::{Check, Context, Outcome};
-use crate::model::apt::trust::{KeyFile, Verifier};
+use crate::model::apt::trust::KeyFile;
 use crate::model::apt::{Apt, SourceState};
 use crate::model::evidence::Evidence;
 use crate::model::finding::Finding;
@@ -79,12 +79,11 @@ fn judge_keyring(apt: &Apt, state: &SourceState, now: Timestamp) -> Evidence<Fin
     let is_named = !signed_by.files.is_empty();
     let failure =
         |cause| Finding::fail(source, format!("`apt-get update` will fail: {cause}")).expected("a usable key");
-    // gpgv passes over a named keyring that it can open and finds nothing in.
-    let is_fatal = |file: &KeyFile| !file.is_readable || matches!(verifier, Verifier::Sqv { .. }) && file.keys.is_err();
+    let is_fatal = |file: &KeyFile| file.keys.is_err() && !file.is_empty;
     if !broken.is_empty() && (keys_of(files).next().is_none() || is_named && files.iter().any(is_fatal)) {
         return Ok(failure(broken));
     }
-    let listed = || keys_of(files).filter(|key| verifier.is_listed(key, &signed_by.fingerprints));
+    let listed = || verifier.keys(files).into_iter().filter(|key| verifier.is_listed(key, &signed_by.fingerprints));
     let faults = |keys: &[&Key], time| -> Option<String> {
         let faults = keys.iter().map(|key| Some(format!("key {} {}", key.id, verifier.key_fault(key, time)?)));
         faults.collect::<Option<Vec<_>>>().map(list)
@@ -155,7 +154,7 @@ fn signature(context: &Context) -> Outcome {
                     )
                     .expected(format!(
                         "a signature by one of: {}",
-                        list(keys_of(files).filter(|it| it.can_sign).map(|it| &it.id))
+                        list(apt.verifier.as_ref()?.keys(files).iter().filter(|it| it.can_sign).map(|it| &it.id))
                     ))
                     .found(match &index.signatures {
                         Ok(signatures) => format!("signed by {}", list(signatures.iter().map(|it| &it.issuer))),

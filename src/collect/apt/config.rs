@@ -92,14 +92,14 @@ impl Reader<'_> {
 }
 
 #[derive(Debug, PartialEq)]
-enum Statement {
+pub enum Statement {
     Set(String, String),
     Clear(String),
     Include(String),
     Malformed(&'static str),
 }
 
-fn parse(text: &str) -> Vec<(usize, Statement)> {
+pub fn parse(text: &str) -> Vec<(usize, Statement)> {
     let mut statements = Vec::new();
     let (mut scopes, mut pending, mut in_comment, mut last_line) = (Vec::new(), String::new(), false, 0);
     for (number, line) in (1..).zip(text.lines()) {

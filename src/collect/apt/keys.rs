@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::files;
-use crate::collect::openpgp::{Keyring, encoding};
+use crate::collect::openpgp::{Keyring, before_damage, encoding};
 use crate::image::{Image, Kind};
 use crate::model::apt::config::Config;
 use crate::model::apt::sources::Source;
@@ -22,7 +22,7 @@ type Slot = Arc<OnceLock<Evidence<Loaded>>>;
 #[derive(Clone)]
 pub struct Loaded {
     path: String,
-    is_readable: bool,
+    is_empty: bool,
     keyring: Parsed,
 }
 
@@ -33,7 +33,7 @@ impl Loaded {
 
     pub fn describe(&self) -> KeyFile {
         let keys = self.keyring.clone().map(|keyring| keyring.keys().cloned().collect());
-        KeyFile { path: self.path.clone(), is_readable: self.is_readable, keys }
+        KeyFile { path: self.path.clone(), is_empty: self.is_empty, keys }
     }
 }
 
@@ -55,7 +55,7 @@ impl<'a> Keyrings<'a> {
         if let Some(inline) = signed_by.inline {
             return Ok(vec![Loaded {
                 path: format!("in {}", source.first().at),
-                is_readable: true,
+                is_empty: false,
                 keyring: parse(inline.as_bytes()),
             }]);
         }
@@ -77,21 +77,24 @@ impl<'a> Keyrings<'a> {
         if let Some(legacy) = legacy.filter(|_| !is_sqv && self.config.get("Dir::Etc::trusted").is_none())
             && self.image.exists(&legacy)?
         {
-            paths.push(legacy);
+            paths.insert(0, legacy);
         }
         Ok(paths)
     }
 
     fn load(&self, path: &str, is_sqv: bool, is_named: bool) -> Evidence<Loaded> {
         if let Some(cause) = self.why_closed(path)? {
-            return Ok(Loaded { path: path.into(), is_readable: false, keyring: Err(cause) });
+            return Ok(Loaded { path: path.into(), is_empty: false, keyring: Err(cause) });
         }
         let bytes = self.image.read(path, MAX_BYTES)?.ok_or_else(|| Unreadable::new(path, "it has vanished"))?;
-        let keyring = parse(&bytes).and_then(|keyring| match wrong_form(path, &bytes, is_sqv, is_named) {
-            Some(cause) => Err(cause.into()),
-            None => Ok(keyring),
-        });
-        Ok(Loaded { path: path.into(), is_readable: true, keyring })
+        // gpgv stops reading at the key that it wants, and so never meets damage further on.
+        let salvage = |cause| parse(before_damage(&bytes)).ok().filter(|_| !is_sqv).ok_or(cause);
+        let keyring =
+            parse(&bytes).or_else(salvage).and_then(|keyring| match wrong_form(path, &bytes, is_sqv, is_named) {
+                Some(cause) => Err(cause.into()),
+                None => Ok(keyring),
+            });
+        Ok(Loaded { path: path.into(), is_empty: bytes.is_empty(), keyring })
     }
 
     fn why_closed(&self, path: &str) -> Evidence<Option<String>> {
@@ -130,11 +133,17 @@ fn wrong_form(path: &str, bytes: &[u8], is_sqv: bool, is_named: bool) -> Option<
     let extension = path.rsplit('.').next().unwrap_or_default();
     match (encoding(bytes), extension) {
         (Encoding::Keybox, _) if is_sqv || !is_named => Some("is a GnuPG keybox, not exported keys"),
+        _ if bytes.starts_with("\u{feff}-----".as_bytes()) => Some("starts with a byte-order mark"),
         _ if is_sqv && is_named => None,
         (Encoding::Armoured, "gpg") => Some("is armoured, and apt takes a .gpg file for binary"),
         (Encoding::Binary | Encoding::Keybox, "asc") => Some("is binary, and apt takes an .asc file for armoured"),
         (Encoding::Armoured, _) if !is_sqv && !bytes.windows(2).any(|pair| pair == b"\n\n") => {
             Some("has CRLF line ends, or no empty line after its header")
+        }
+        (Encoding::Armoured, _)
+            if !is_sqv && !bytes.split(|byte| *byte == b'\n').any(|line| line.starts_with(BEGIN)) =>
+        {
+            Some("has text before the start of its key block, on the same line")
         }
         (Encoding::Armoured, _) if extension != "asc" && !bytes.starts_with(BEGIN) => {
             Some("is not named .asc, and its first line does not begin a key block")

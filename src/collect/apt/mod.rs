@@ -4,6 +4,8 @@ mod catalogue;
 mod config;
 mod files;
 mod keys;
+#[cfg(test)]
+mod mangled;
 pub mod planned;
 mod preferences;
 mod release;

@@ -1,7 +1,8 @@
 //! Parses Release files and checks their signatures.
 
 use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 
 use super::syntax::stanzas;
 use crate::collect::openpgp::{self, Keyring};
@@ -83,6 +84,13 @@ fn parse(bytes: &[u8]) -> Result<Release, String> {
         components: words("Components"),
         date: stanza.get("Date").and_then(date),
         valid_until: stanza.get("Valid-Until").and_then(date),
+        has_garbled_validity: stanza.get("Valid-Until").is_some_and(|text| !text.is_empty() && date(text).is_none()),
+        signed_by: text("Signed-By")
+            .to_ascii_uppercase()
+            .replace(',', " ")
+            .split_whitespace()
+            .map(Into::into)
+            .collect(),
         not_automatic: flag("NotAutomatic"),
         but_automatic_upgrades: flag("ButAutomaticUpgrades"),
         by_hash: flag("Acquire-By-Hash"),
@@ -103,6 +111,28 @@ fn parse(bytes: &[u8]) -> Result<Release, String> {
     Ok(release)
 }
 
+/// The three forms of HTTP, in UTC alone.
 fn date(text: &str) -> Option<Timestamp> {
-    DateTimeParser::new().relaxed_weekday(true).parse_timestamp(text.replace("UTC", "GMT")).ok()
+    let mut words: Vec<_> = text.split_whitespace().skip(1).collect();
+    words.pop_if(|zone| matches!(*zone, "GMT" | "UTC" | "Z") || zone.parse() == Ok(0));
+    let parse = |format| DateTime::strptime(format, words.join(" ")).ok();
+    TimeZone::UTC.to_timestamp(["%d %b %Y %T", "%d-%b-%y %T", "%b %d %T %Y"].into_iter().find_map(parse)?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_dates_that_apt_reads() {
+        for text in [
+            "Sun, 06 Nov 1994 08:49:37 GMT",
+            "Mon,  6 Nov 1994  8:49:37 +0000",
+            "Sunday, 06-Nov-94 08:49:37 UTC",
+            "Sun Nov  6 08:49:37 1994",
+        ] {
+            assert_eq!(date(text), "1994-11-06T08:49:37Z".parse().ok(), "{text}");
+        }
+        assert_eq!(date("Sun, 06 Nov 1994 08:49:37 +0200"), None);
+    }
 }

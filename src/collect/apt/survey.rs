@@ -15,6 +15,7 @@ use crate::image::{Image, decompress};
 use crate::model::apt::catalogue::{Offer, Origin};
 use crate::model::apt::release::{Index, Refusal, Release, Served};
 use crate::model::apt::sources::{Source, Target};
+use crate::model::apt::trust::KeyFile;
 use crate::model::apt::{Apt, SourceState};
 use crate::model::evidence::{Evidence, Unreadable};
 
@@ -49,15 +50,16 @@ impl Survey<'_> {
     pub fn of(&self, position: usize, source: Source) -> (SourceState, Evidence<Vec<List>>) {
         let loaded = self.keyrings.of(&source);
         let keyrings: Vec<_> = loaded.iter().flatten().filter_map(Loaded::keyring).collect();
+        let files =
+            loaded.as_ref().map(|all| Vec::from_iter(all.iter().map(Loaded::describe))).map_err(Unreadable::clone);
         let cached = self.cached_index(&source, &keyrings);
-        let reached = self.transport.reaches(&source.first().uri);
-        let (served, fresh) = reached.then(|| self.served(position, &source, &keyrings)).unzip();
+        let ask = || self.served(position, &source, &keyrings, files.as_deref().unwrap_or_default());
+        let (served, fresh) = self.transport.reaches(&source.first().uri).then(ask).unzip();
         let lists = match fresh.filter(|_| served.as_ref().is_some_and(|served| served.is_complete)) {
             Some(lists) => Ok(lists),
             None => self.cached_lists(position, &source, &cached),
         };
-        let keyrings = loaded.as_ref().map(|loaded| loaded.iter().map(Loaded::describe).collect()).map_err(Into::into);
-        (SourceState { position, source, keyrings, cached, served }, lists)
+        (SourceState { position, source, keyrings: files, cached, served }, lists)
     }
 
     fn cache_path(&self, source: &Source, name: &str) -> Option<String> {
@@ -133,13 +135,21 @@ impl Survey<'_> {
         Ok(scanned?.offers)
     }
 
-    fn served(&self, position: usize, source: &Source, keyrings: &[&Keyring]) -> (Served, Vec<List>) {
+    fn served(
+        &self,
+        position: usize,
+        source: &Source,
+        keyrings: &[&Keyring],
+        files: &[KeyFile],
+    ) -> (Served, Vec<List>) {
         let server = Server { transport: &self.transport, source };
         let index = server.index(keyrings);
         let is_unverified = source.unverified_by(&self.apt.config).is_some();
         let is_accepted = match (&index, &self.apt.verifier) {
             (Ok(_) | Err(Refusal::Missing), _) if is_unverified => true,
-            (Ok(index), Ok(verifier)) => verifier.signers(index, &source.signed_by().fingerprints, self.now).is_ok(),
+            (Ok(index), Ok(verifier)) => {
+                verifier.signers(index, files, &source.signed_by().fingerprints, self.now).is_ok()
+            }
             _ => false,
         };
         let release = index.as_ref().ok().map(|index| &index.release);

@@ -18,11 +18,12 @@ use self::catalogue::{Catalogue, Offer, Origin};
 use self::config::Config;
 use self::pins::{Pin, Preferences};
 use self::release::{Index, Served};
-use self::sources::{Problem, Source};
+use self::sources::{Problem, SignedBy, Source};
 use self::trust::{KeyFile, Verifier};
-use super::evidence::Evidence;
-use super::openpgp::Key;
+use super::evidence::{Evidence, Unreadable};
+use super::openpgp::{Key, Outcome, Signature};
 use super::repository::Repository;
+use super::text::list;
 use super::version::Scheme;
 
 #[derive(Debug)]
@@ -75,6 +76,16 @@ impl SourceState {
         }
     }
 
+    /// Those that may sign. Where the source names no keys, the cached index does, for as long as it is valid.
+    pub fn fingerprints(&self, now: Timestamp) -> Vec<String> {
+        let signed_by = self.source.signed_by();
+        let cached = self.cached.iter().flatten().map(|index| &index.release);
+        match { cached }.find(|release| release.valid_until.is_some_and(|until| until >= now)) {
+            Some(release) if signed_by == SignedBy::default() => release.signed_by.clone(),
+            _ => signed_by.fingerprints,
+        }
+    }
+
     /// Whether the catalogue holds all that the repository serves now.
     pub fn is_current(&self) -> bool {
         self.served.as_ref().is_some_and(|served| served.is_complete)
@@ -112,7 +123,14 @@ impl Apt {
         now: Timestamp,
     ) -> Evidence<Option<Result<Vec<&'a Key>, Vec<String>>>> {
         let verifier = self.verifier.as_ref()?;
-        Ok(state.index()?.map(|index| verifier.signers(index, &state.source.signed_by().fingerprints, now)))
+        let Some(index) = state.index()? else { return Ok(None) };
+        let is_unverifiable = |it: &Signature| matches!(it.outcome, Outcome::Unverifiable(_));
+        match verifier.signers(index, state.keyrings.as_ref()?, &state.fingerprints(now), now) {
+            Err(objections) if index.signatures.iter().flatten().any(is_unverifiable) => {
+                Err(Unreadable::new(&index.location, list(objections)))
+            }
+            signers => Ok(Some(signers)),
+        }
     }
 
     pub fn preferences<'a>(&'a self, catalogue: &'a Catalogue) -> Preferences<'a> {

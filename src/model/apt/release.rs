@@ -18,6 +18,9 @@ pub struct Release {
     pub components: Vec<String>,
     pub date: Option<Timestamp>,
     pub valid_until: Option<Timestamp>,
+    pub has_garbled_validity: bool,
+    /// The fingerprints that may sign the next index.
+    pub signed_by: Vec<String>,
     pub not_automatic: bool,
     pub but_automatic_upgrades: bool,
     pub by_hash: bool,

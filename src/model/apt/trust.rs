@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::release::Index;
 use crate::model::openpgp::{Algorithm, Key, Outcome, Signature};
@@ -12,8 +12,8 @@ use crate::model::openpgp::{Algorithm, Key, Outcome, Signature};
 pub struct KeyFile {
     /// For an inline key, the place of the stanza.
     pub path: String,
-    /// Whether apt can open it.
-    pub is_readable: bool,
+    /// Beside other keyrings, an empty one does no harm.
+    pub is_empty: bool,
     /// The error completes "the keyring ..." with why apt gets no key from it.
     pub keys: Result<Vec<Key>, String>,
 }
@@ -31,7 +31,24 @@ pub const IN_BINDINGS: &str = ".second_preimage_resistance";
 /// The same in a signature over data.
 pub const OVER_DATA: &str = ".collision_resistance";
 
+/// A repository may be signed while a run is under way.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(10);
+
 impl Verifier {
+    /// One copy of each key. gpgv takes the first that it finds, and sqv merges them.
+    pub fn keys<'a>(&self, files: &'a [KeyFile]) -> Vec<&'a Key> {
+        let (mut keys, mut positions) = (Vec::<&Key>::new(), BTreeMap::new());
+        for key in files.iter().flat_map(|file| file.keys.iter().flatten()) {
+            let position = *positions.entry(&key.fingerprint).or_insert(keys.len());
+            match (self, keys.get_mut(position)) {
+                (_, None) => keys.push(key),
+                (Self::Sqv { .. }, Some(kept)) if (key.revoked, key.bound) > (kept.revoked, kept.bound) => *kept = key,
+                _ => {}
+            }
+        }
+        keys
+    }
+
     /// Why a signature that `key` makes at `time` would be rejected. It completes "key X ...".
     pub fn key_fault(&self, key: &Key, time: Timestamp) -> Option<String> {
         self.fault(key, time, time)
@@ -56,7 +73,7 @@ impl Verifier {
         if is_weak {
             return Some(format!("is {}, which is too weak for this image's apt", key.algorithm));
         }
-        if matches!(self, Self::Sqv { .. }) && key.binding_digests.is_empty() {
+        if key.binding_digests.is_empty() {
             return Some("has no valid self-signature".into());
         }
         let digest = key.binding_digests.iter().find(|digest| self.rejects(&format!("{digest}{IN_BINDINGS}"), now))?;
@@ -80,14 +97,15 @@ impl Verifier {
     /// The keys whose signatures count, or else the objection to each signature.
     pub fn signers<'a>(
         &self,
-        index: &'a Index,
+        index: &Index,
+        files: &'a [KeyFile],
         fingerprints: &[String],
         now: Timestamp,
     ) -> Result<Vec<&'a Key>, Vec<String>> {
         let signatures = index.signatures.as_ref().map_err(|cause| vec![cause.clone()])?;
-        let (mut signers, mut objections) = (Vec::new(), Vec::new());
+        let (keys, mut signers, mut objections) = (self.keys(files), Vec::new(), Vec::new());
         for signature in signatures {
-            match self.signer(signature, fingerprints, now) {
+            match self.signer(signature, &keys, fingerprints, now) {
                 Ok(key) => signers.push(key),
                 Err(objection) => objections.push(format!("key {} {objection}", signature.issuer)),
             }
@@ -97,12 +115,25 @@ impl Verifier {
         if signers.is_empty() || is_vetoed { Err(objections) } else { Ok(signers) }
     }
 
-    fn signer<'a>(&self, signature: &'a Signature, fingerprints: &[String], now: Timestamp) -> Result<&'a Key, String> {
+    fn signer<'a>(
+        &self,
+        signature: &Signature,
+        keys: &[&'a Key],
+        fingerprints: &[String],
+        now: Timestamp,
+    ) -> Result<&'a Key, String> {
         let key = match &signature.outcome {
-            Outcome::MadeBy(key) => key,
+            Outcome::MadeBy(maker) => keys.iter().copied().find(|key| key.fingerprint == maker.fingerprint),
             Outcome::Mismatch => return Err("did not sign this text (BADSIG)".into()),
-            Outcome::UnknownKey => return Err("is not in the keyring (NO_PUBKEY)".into()),
+            Outcome::Unverifiable(algorithm) => return Err(format!("is {algorithm}, which imgvet cannot verify")),
+            Outcome::UnknownKey => None,
         };
+        let key = key.ok_or("is not in the keyring (NO_PUBKEY)")?;
+        if let Some(time) =
+            signature.created.filter(|time| *time > now + CLOCK_SKEW && matches!(self, Self::Sqv { .. }))
+        {
+            return Err(format!("made a signature that is dated in the future, at {time}"));
+        }
         if let Some(fault) = self.fault(key, signature.created.unwrap_or(now), now) {
             return Err(fault);
         }
