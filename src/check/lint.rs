@@ -10,8 +10,7 @@ use crate::model::report::Stage;
 use crate::model::repository::without_credentials;
 use crate::model::requirement::Requirement;
 use crate::model::text::{count, glob, list};
-use crate::model::version::is_ofed_version;
-use crate::model::version::{Scheme, major, upstream};
+use crate::model::version::{Scheme, is_ofed_version, major, upstream};
 
 pub const CHECKS: &[Check] = &[
     Check {

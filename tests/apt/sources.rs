@@ -131,3 +131,14 @@ fn a_malformed_pin_stops_an_upgrade() {
         only(&lab.check(&[]), "fail", "sources.syntax", words);
     }
 }
+
+#[test]
+fn a_keyring_that_sources_share_fails_once() {
+    let lab = Lab::new(Debian::Twelve);
+    lab.publish(&crate::repository::Repository::new("other", &[]));
+    lab.root.append(LIST, &lab.expand("deb [$SIGNED] $URL/other stable main\n"));
+    let bom = json!({"sources": {"fingerprints": {"*": ["0123456789ABCDEF"]}}});
+    only(&lab.check_bom(bom, &[]), "fail", "sources.fingerprints", "main.gpg lacks key 0123456789ABCDEF");
+    lab.root.remove(KEYRING);
+    only(&lab.check(&["--online"]), "fail", "sources.keyring", "does not exist");
+}

@@ -142,8 +142,7 @@ impl Inbox<'_> {
 
     fn ofed_offers(&self, verb: &Offer, state: &SourceState) -> Vec<(&Origin, &str)> {
         let catalogue = self.catalogue;
-        let from_here =
-            |it: &&Offer| catalogue.source_of(it) == Some(state.position) && is_ofed_version(&it.version);
+        let from_here = |it: &&Offer| catalogue.source_of(it) == Some(state.position) && is_ofed_version(&it.version);
         let offers = catalogue.offers_of(&verb.name).iter().filter(from_here);
         offers.filter_map(|offer| Some((catalogue.origins.get(offer.origin)?, offer.version.as_str()))).collect()
     }

@@ -1,5 +1,7 @@
 //! Each source's keyring, and the signature of its index.
 
+use std::collections::HashMap;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::index::INDEX;
@@ -12,7 +14,7 @@ use crate::model::finding::Finding;
 use crate::model::openpgp::{Key, Outcome as Verification};
 use crate::model::report::Stage;
 use crate::model::repository::without_credentials;
-use crate::model::text::{count, list};
+use crate::model::text::list;
 
 pub const KEYRING: Check = Check {
     id: "sources.keyring",
@@ -23,7 +25,7 @@ pub const KEYRING: Check = Check {
           in the wrong form for its name, or if its keys are expired, revoked or too weak. Debian 13's apt rejects \
           more than Debian 12's. A key that stops working within 30 days is a warning.",
     remedy: "install the repository's current key with mode 644: armoured as .asc, or binary as .gpg",
-    run: keyring,
+    run: |context| once_each(&KEYRING, keyring(context)),
 };
 
 pub const FINGERPRINTS: Check = Check {
@@ -35,7 +37,7 @@ pub const FINGERPRINTS: Check = Check {
           stale keyring with no network and no package lists. An index that none of the named keys signed is a \
           warning.",
     remedy: "install the vendor's current keyring, or correct the BOM",
-    run: fingerprints,
+    run: |context| once_each(&FINGERPRINTS, fingerprints(context)),
 };
 
 pub const SIGNATURE: Check = Check {
@@ -53,6 +55,17 @@ const SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 fn keys_of(files: &[KeyFile]) -> impl Iterator<Item = &Key> {
     files.iter().flat_map(|file| file.keys.iter().flatten())
+}
+
+/// Sources share keyrings. A fault that was reported for one of them is only pointed to for the rest.
+fn once_each(check: &Check, findings: Outcome) -> Outcome {
+    let mut first_subjects = HashMap::new();
+    let link = |finding: Finding| {
+        let first = first_subjects.entry((finding.message.clone(), finding.fix.clone(), finding.expected.clone()));
+        let subject = first.or_insert_with(|| finding.subject.clone());
+        finding.follows(check.id, subject)
+    };
+    Ok(findings?.into_iter().map(link).collect())
 }
 
 fn keyring(context: &Context) -> Outcome {
@@ -92,8 +105,8 @@ fn judge_keyring(apt: &Apt, state: &SourceState, now: Timestamp) -> Evidence<Fin
     let signers = apt.signers(state, now).ok().flatten().and_then(Result::ok);
     let keys = signers.clone().unwrap_or_else(|| listed().filter(|key| key.can_sign).collect());
     Ok(match (faults(&keys, now), faults(&keys, now + SOON)) {
-        _ if files.is_empty() => failure("the source has no Signed-By, and apt has no keyring of its own".into()),
-        _ if keys.is_empty() => failure("the keyring has no signing key that Signed-By allows".into()),
+        _ if files.is_empty() => failure(format!("{source} has no Signed-By, and apt has no keyring of its own")),
+        _ if keys.is_empty() => failure(format!("the keyring has no signing key that Signed-By allows for {source}")),
         (Some(faults), _) if signers.is_none() => failure(faults),
         (Some(faults), _) => Finding::warn(source, format!("{faults}: apt will reject the next index that it signs")),
         (None, Some(faults)) => {
@@ -181,8 +194,7 @@ fn fingerprints(context: &Context) -> Outcome {
     for (pattern, names) in expected {
         let before = findings.len();
         for state in apt.sources.iter().filter(|state| state.source.repository().matches(pattern)) {
-            let names: Vec<_> = names.iter().map(|name| name.as_str()).collect();
-            findings.push(holds(apt, state, &names, context.policy.now)?.evidence(&state.source.first().at));
+            findings.push(holds(apt, state, names, context.policy.now)?.evidence(&state.source.first().at));
         }
         if findings.len() == before {
             let subject = without_credentials(pattern);
@@ -194,15 +206,18 @@ fn fingerprints(context: &Context) -> Outcome {
     Ok(findings)
 }
 
-fn holds(apt: &Apt, state: &SourceState, names: &[&str], now: Timestamp) -> Evidence<Finding> {
+fn holds(apt: &Apt, state: &SourceState, names: &[String], now: Timestamp) -> Evidence<Finding> {
     let (source, files) = (&state.source, state.keyrings.as_ref()?);
     let missing = list(names.iter().filter(|name| !keys_of(files).any(|key| key.is_named(name))));
     if !missing.is_empty() {
-        return Ok(Finding::fail(source, format!("the source's keyring lacks key {missing}"))
-            .expected(list(names))
-            .found(list(keys_of(files).map(|key| &key.fingerprint)))
-            .evidence_from(files.iter().map(|file| &file.path))
-            .follows(KEYRING.id, source));
+        return Ok(Finding::fail(
+            source,
+            format!("the keyring {} lacks key {missing}", list(files.iter().map(|it| &it.path))),
+        )
+        .expected(list(names))
+        .found(list(keys_of(files).map(|key| &key.fingerprint)))
+        .evidence_from(files.iter().map(|file| &file.path))
+        .follows(KEYRING.id, source));
     }
     Ok(match apt.signers(state, now)? {
         Some(Ok(signers)) if !signers.iter().any(|key| names.iter().any(|name| key.is_named(name))) => {
@@ -210,6 +225,6 @@ fn holds(apt: &Apt, state: &SourceState, names: &[&str], now: Timestamp) -> Evid
                 .expected(list(names))
                 .found(list(signers.iter().map(|key| &key.fingerprint)))
         }
-        _ => Finding::pass(source, format!("the keyring holds the {} that the BOM names", count(names.len(), "key"))),
+        _ => Finding::pass(source, format!("the keyring holds {}", list(names))),
     })
 }
