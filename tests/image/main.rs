@@ -3,15 +3,21 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod bom;
 mod boot;
 mod capabilities;
+mod command;
+mod damage;
 mod dkms;
+mod hostile;
 mod initramfs;
 mod modules;
 mod nvidia;
 mod packages;
 mod peermem;
+mod real;
 mod startup;
+mod tools;
 mod verbs;
 
 use support::gpu::KERNEL;
