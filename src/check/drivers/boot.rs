@@ -28,7 +28,8 @@ pub const CHECKS: &[Check] = &[
         why: "The drivers may be right for a kernel that never runs. grub.cfg is run with its grubenv and its Boot \
               Loader Specification entries, and a condition on the hardware is followed both ways. Always starting \
               another kernel fails; deciding at boot is a warning. systemd-boot's entries are read too.",
-        remedy: "make the target kernel the default entry, or remove the other kernel, and run update-grub",
+        remedy: "make the target kernel the default entry (GRUB_DEFAULT and update-grub, or grubby --set-default), or \
+                 remove the other kernel",
         run: bootloader,
     },
     Check {

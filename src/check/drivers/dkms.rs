@@ -72,6 +72,9 @@ fn build(scope: &Scope, package: &Dkms) -> Evidence<Finding> {
             .evidence(format!("{path}/source"))
             .fix("install the package again, or delete what is left of it under /var/lib/dkms"));
     }
+    if let Some(other) = package.builds.get(release).and_then(|build| build.weak_from.as_ref()) {
+        return Ok(Finding::pass(name, format!("{version} is built for {other}, and linked in by weak-updates")));
+    }
     if is_built {
         return Ok(Finding::pass(name, format!("{version} is built for {release}")));
     }

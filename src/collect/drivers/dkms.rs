@@ -48,19 +48,44 @@ pub fn read(image: &Image, kernels: &[Kernel]) -> Evidence<Vec<Dkms>> {
 
 fn builds(image: &Image, name: &str, version: &str, kernels: &[Kernel]) -> Evidence<BTreeMap<String, Build>> {
     let mut builds = BTreeMap::new();
-    for Kernel { release, .. } in kernels {
-        for arch in image.list(&format!("{TREE}/{name}/{version}/{release}"))? {
-            let build = format!("{version}/{release}/{arch}");
-            let directory = format!("{TREE}/{name}/{build}/module");
-            if image.is_directory(&directory)? {
-                let link = image.read_link(&format!("{TREE}/{name}/kernel-{release}-{arch}"))?;
-                let installed = link.is_some_and(|link| link.trim_end_matches('/').ends_with(&build));
-                let modules = image.list(&directory)?.iter().filter_map(|file| name_of_file(file)).collect();
-                builds.insert(release.clone(), Build { installed, modules });
-            }
-        }
+    for kernel in kernels {
+        let found = match build(image, name, version, &kernel.release)? {
+            None => weak_build(image, name, version, kernel)?,
+            own => own,
+        };
+        builds.extend(found.map(|build| (kernel.release.clone(), build)));
     }
     Ok(builds)
+}
+
+fn build(image: &Image, name: &str, version: &str, release: &str) -> Evidence<Option<Build>> {
+    let mut found = None;
+    for arch in image.list(&format!("{TREE}/{name}/{version}/{release}"))? {
+        let build = format!("{version}/{release}/{arch}");
+        let directory = format!("{TREE}/{name}/{build}/module");
+        if image.is_directory(&directory)? {
+            let link = image.read_link(&format!("{TREE}/{name}/kernel-{release}-{arch}"))?;
+            let installed = link.is_some_and(|link| link.trim_end_matches('/').ends_with(&build));
+            let modules = image.list(&directory)?.iter().filter_map(|file| name_of_file(file)).collect();
+            found = Some(Build { installed, weak_from: None, modules });
+        }
+    }
+    Ok(found)
+}
+
+/// What `dkms status` calls installed-weak: a link in weak-updates leads to another kernel's installed build.
+fn weak_build(image: &Image, name: &str, version: &str, kernel: &Kernel) -> Evidence<Option<Build>> {
+    let Some(directory) = &kernel.modules else { return Ok(None) };
+    for link in super::conf::expand(image, &format!("{directory}/weak-updates/*.ko*"))? {
+        let target = image.resolve(&link)?.unwrap_or_default();
+        let Some(release) = target.split("/modules/").nth(1).and_then(|it| it.split('/').next()) else { continue };
+        let has_it =
+            |build: &Build| build.installed && name_of_file(&link).is_some_and(|it| build.modules.contains(&it));
+        if let Some(build) = build(image, name, version, release)?.filter(has_it) {
+            return Ok(Some(Build { weak_from: Some(release.into()), ..build }));
+        }
+    }
+    Ok(None)
 }
 
 pub fn failure(log: &str, text: &str) -> FailedBuild {

@@ -40,6 +40,11 @@ pub fn parse(path: &str, release: &str, mut input: impl BufRead) -> Evidence<Ini
     Ok(scan.finish())
 }
 
+/// The release, and the path below its directory.
+fn below_modules(name: &str) -> Option<(&str, &str)> {
+    name.strip_prefix("usr/").unwrap_or(name).strip_prefix("lib/modules/")?.split_once('/')
+}
+
 #[derive(Default)]
 struct Scan<'a> {
     found: Initramfs,
@@ -47,6 +52,10 @@ struct Scan<'a> {
     unpacked: u64,
     /// By path below the kernel's directory. A later member replaces an earlier one.
     modules: BTreeMap<String, Evidence<Module>>,
+    /// By their whole path below lib/modules. dracut keeps weak-updates as links into other kernels' directories.
+    borrowed: BTreeMap<String, Evidence<Module>>,
+    /// The links among this kernel's modules, each with what its target ends in.
+    links: BTreeMap<String, String>,
     index: Option<Index>,
     /// By the file's name, and then by whether it is outside /etc.
     modprobe: BTreeMap<(String, bool), (String, String)>,
@@ -96,8 +105,11 @@ impl Scan<'_> {
         self.found.members += usize::from(!entry.is_trailer());
         self.count(size + used)?;
         let mut content = input.take(size);
-        if entry.mode() & libc::S_IFMT == libc::S_IFREG {
-            self.file(entry.name().trim_start_matches(['.', '/']), &mut content)?;
+        let name = entry.name().trim_start_matches(['.', '/']);
+        match entry.mode() & libc::S_IFMT {
+            libc::S_IFREG => self.file(name, &mut content)?,
+            libc::S_IFLNK => self.link(name, &mut content)?,
+            _ => {}
         }
         // What pads the content is skipped with the padding between archives.
         while content.limit() > 0 {
@@ -109,6 +121,17 @@ impl Scan<'_> {
         Ok(())
     }
 
+    fn link(&mut self, name: &str, content: &mut io::Take<&mut dyn BufRead>) -> io::Result<()> {
+        let own = below_modules(name).filter(|(release, _)| *release == self.release);
+        let Some((path, module)) = own.and_then(|(_, path)| Some((path, name_of_file(path)?))) else { return Ok(()) };
+        let target = String::from_utf8_lossy(&read_bounded(content, 0, MAX_HEADER)?).into_owned();
+        let below = target.rsplit("lib/modules/").next().unwrap_or_default().trim_start_matches(['.', '/']);
+        self.links.insert(path.into(), below.into());
+        self.found.releases.insert(self.release.into());
+        self.found.names.insert(module);
+        Ok(())
+    }
+
     fn file(&mut self, name: &str, content: &mut io::Take<&mut dyn BufRead>) -> io::Result<()> {
         let (size, place) = (content.limit(), format!("{}!/{name}", self.found.path));
         if name.ends_with(".conf") && name.rsplit('/').nth(1) == Some("modprobe.d") {
@@ -116,19 +139,22 @@ impl Scan<'_> {
             self.modprobe.insert((file_name(name).into(), !name.starts_with("etc/")), (place, text));
             return Ok(());
         }
-        let below = name.strip_prefix("usr/").unwrap_or(name).strip_prefix("lib/modules/");
-        let Some((release, path)) = below.and_then(|below| below.split_once('/')) else { return Ok(()) };
+        let Some((release, path)) = below_modules(name) else { return Ok(()) };
         if path == "modules.dep.bin" && release == self.release {
             self.index = index::parse(&read_bounded(content, size, MAX_TEXT)?).ok();
         } else if let Some(module) = name_of_file(path) {
             self.found.releases.insert(release.into());
             // A hard link has its content only under its last name.
-            if release == self.release && is_stack_module(&module) && size > 0 {
+            if (release == self.release || !path.starts_with("kernel/")) && is_stack_module(&module) && size > 0 {
                 let bytes = decompress::bytes(read_bounded(content, size, module::MAX_UNPACKED)?, module::MAX_UNPACKED);
                 self.count(bytes.as_ref().map_or(module::MAX_UNPACKED, |bytes| bytes.len() as u64))?;
                 let parsed =
                     bytes.map_err(|error| error.to_string()).and_then(|bytes| module::parse(&place, &bytes[..]));
-                self.modules.insert(path.into(), parsed.map_err(|cause| Unreadable::new(place, cause)));
+                let parsed = parsed.map_err(|cause| Unreadable::new(place, cause));
+                match release == self.release {
+                    true => self.modules.insert(path.into(), parsed),
+                    false => self.borrowed.insert(format!("{release}/{path}"), parsed),
+                };
             }
             self.found.names.insert(module);
         }
@@ -136,6 +162,9 @@ impl Scan<'_> {
     }
 
     fn finish(mut self) -> Initramfs {
+        for (path, target) in self.links {
+            self.modules.extend(self.borrowed.remove(&target).map(|module| (path, module)));
+        }
         for (path, module) in self.modules {
             let name = name_of_file(&path).unwrap_or_default();
             let wins = match self.index.as_ref().and_then(|index| index.get(&name)) {

@@ -25,6 +25,8 @@ pub struct Dkms {
 pub struct Build {
     /// Whether DKMS counts it as installed.
     pub installed: bool,
+    /// The kernel that it was built for, where `weak-updates` lends that build to this one.
+    pub weak_from: Option<String>,
     /// The canonical names of its module files.
     pub modules: Vec<String>,
 }
