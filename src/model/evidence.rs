@@ -16,6 +16,10 @@ impl Unreadable {
     pub fn new(path: impl Into<String>, cause: impl Display) -> Self {
         Self { path: path.into(), cause: cause.to_string() }
     }
+
+    pub fn is_denied(&self) -> bool {
+        self.cause.contains("ermission denied")
+    }
 }
 
 /// Lets a check write `facts.packages.as_ref()?`.

@@ -100,7 +100,7 @@ impl Finding {
     }
 
     pub fn unreadable(subject: impl Display, unreadable: &Unreadable) -> Self {
-        let fix = if unreadable.cause.contains("ermission denied") {
+        let fix = if unreadable.is_denied() {
             "run imgvet as a user who can read it, or give it the disk image, which needs no privilege"
         } else if unreadable.cause.contains(" is not supported: ") {
             "take the way round that the message names"

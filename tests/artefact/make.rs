@@ -39,7 +39,7 @@ pub fn small_root() -> Root {
     let root = Root::debian();
     let filler = format!("Homepage: {}\n", "x".repeat(40_000));
     root.package_with("filler", "1", "install ok installed", &filler).package("rdma-core", "56.1-1");
-    root.write("/boot/vmlinuz-6.1.0-47-amd64", "a kernel");
+    root.write("/boot/vmlinuz-6.1.0-47-amd64", crate::support::gpu::kernel_image());
     root
 }
 

@@ -10,10 +10,21 @@ use crate::support::run::BINARY;
 use crate::support::so::So;
 use crate::support::{Root, Run};
 
-/// Files that may be damaged in these ways with the image still passing, each with the reason.
-const HARMLESS: &[(&str, &str, &str)] = &[
-    ("/usr/lib/modules/*/modules.*", "any", "modprobe finds these modules through modules.dep.bin alone"),
-    ("/usr/lib/modules/*/kernel/drivers/infiniband/mlx5_*", "never", ""),
+/// Files, and the ways in which they may be damaged with the image still passing.
+const HARMLESS: &[(&str, &str)] = &[
+    // Of these, neither imgvet nor the boot of this stack reads more than the name.
+    ("/etc/ld.so.conf", "any"),
+    ("/usr/src/*/Makefile", "any"),
+    ("/var/lib/dpkg/info/*", "any"),
+    ("/var/lib/dkms/*/module/*", "any"),
+    ("*/nouveau.ko.zst", "any"),
+    ("/usr/lib/modules/*/modules.*", "any"),
+    ("*/modules.dep.bin", "none"),
+    // Fewer built-in modules and fewer exclusions can only add failures.
+    ("*/modules.builtin", "empty cut"),
+    ("*/dkms.conf", "empty cut"),
+    // The report says that it was not read.
+    ("/boot/vmlinuz-*", "unreadable"),
 ];
 
 fn full_image() -> (Root, Vec<String>) {
@@ -64,9 +75,8 @@ fn no_damage_to_a_file_that_the_verdict_rests_on_leaves_a_pass() {
             root.write(file, content).chmod(file, if damage == "unreadable" { 0 } else { 0o644 });
             let code = check_unprivileged(&root, &arguments).code;
             let is_harmless =
-                HARMLESS.iter().rev().find(|(pattern, ..)| wildmatch::WildMatch::new(pattern).matches(file));
-            if ![1, 3].contains(&code)
-                && !is_harmless.is_some_and(|(_, ways, _)| *ways == "any" || ways.contains(damage))
+                HARMLESS.iter().rev().find(|(pattern, _)| wildmatch::WildMatch::new(pattern).matches(file));
+            if ![1, 3].contains(&code) && !is_harmless.is_some_and(|(_, ways)| *ways == "any" || ways.contains(damage))
             {
                 wrong.push(format!("{file} {damage}: exit code {code}"));
             }

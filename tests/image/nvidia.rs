@@ -1,6 +1,6 @@
 use crate::in_modules;
 use crate::support::Root;
-use crate::support::gpu::{DRIVER, libcuda, libraries};
+use crate::support::gpu::{DRIVER, firmware, libcuda, libraries};
 use crate::support::so::So;
 
 fn with_libcuda_first(path: &str) -> Root {
@@ -74,6 +74,7 @@ fn the_open_driver_needs_its_own_firmware() {
     root.remove(&file).write(&format!("{file}.zst"), "packed").check(&[]).has_only(&[]);
     root.remove(&format!("{file}.zst")).write(&file.replace(DRIVER, "570.1"), "old");
     root.check(&[]).has_only(&["fail nvidia.firmware gsp"]).says(&format!("{DRIVER}/gsp_ga10x.bin"));
+    root.write(&file, firmware("570.1")).check(&[]).has_only(&["fail nvidia.firmware gsp"]).says("is for 570.1");
     root.rebuild("nvidia", |ko| ko.info("license", "NVIDIA")).check(&[]).has_only(&["warn nvidia.firmware gsp"]);
 }
 

@@ -3,6 +3,9 @@
 
 use std::fs;
 
+use object::write::Object;
+use object::{Architecture, BinaryFormat, Endianness, SectionKind};
+
 use super::ko::{Ko, crc};
 use super::root::Root;
 use super::so::So;
@@ -72,6 +75,21 @@ pub fn libcuda() -> So {
     So::new("libcuda.so.1", &["cuInit", "cuMemGetHandleForAddressRange"])
 }
 
+/// The header of an x86 kernel's image, and as much after it as that asks for.
+pub fn kernel_image() -> Vec<u8> {
+    let mut bytes = vec![0; 2048];
+    bytes[0x1f1] = 3;
+    bytes[0x202..0x206].copy_from_slice(b"HdrS");
+    bytes
+}
+
+pub fn firmware(version: &str) -> Vec<u8> {
+    let mut file = Object::new(BinaryFormat::Elf, Architecture::Riscv64, Endianness::Little);
+    let section = file.add_section(Vec::new(), ".fwversion".into(), SectionKind::ReadOnlyData);
+    file.append_section_data(section, format!("{version}\0").as_bytes(), 1);
+    file.write().unwrap()
+}
+
 pub fn grub_entry(release: &str, arguments: &str) -> String {
     format!(
         "menuentry 'Ubuntu, with Linux {release}' --class ubuntu $menuentry_id_option 'gnulinux-{release}' {{\n\
@@ -89,7 +107,7 @@ impl Root {
             .write("/etc/pam.d/sshd", "session required pam_limits.so\n")
             .write("/etc/security/limits.d/rdma.conf", "* - memlock unlimited\n")
             .write("/etc/libibverbs.d/mlx5.driver", "driver mlx5\n")
-            .write(&format!("/usr/lib/firmware/nvidia/{DRIVER}/gsp_ga10x.bin"), "firmware")
+            .write(&format!("/usr/lib/firmware/nvidia/{DRIVER}/gsp_ga10x.bin"), firmware(DRIVER))
             .write(&format!("/usr/src/nvidia-{DRIVER}/dkms.conf"), "PACKAGE_NAME=\"nvidia\"\nAUTOINSTALL=yes\n")
             .link(&format!("/var/lib/dkms/nvidia/{DRIVER}/source"), &format!("/usr/src/nvidia-{DRIVER}"))
             .package("nvidia-dkms-580-open", &format!("{DRIVER}-0ubuntu1"))
@@ -121,7 +139,7 @@ impl Root {
         let line = |(name, kind)| format!("{:#010x}\t{name}\tvmlinux\tEXPORT_SYMBOL{kind}\t\n", crc(name));
         let version = release.split('-').take(2).collect::<Vec<_>>().join("-") + ".3";
         self.package(&format!("linux-image-{release}"), &version)
-            .write(&format!("/boot/vmlinuz-{release}"), "a kernel")
+            .write(&format!("/boot/vmlinuz-{release}"), kernel_image())
             .write(&format!("/boot/config-{release}"), "CONFIG_PCI_P2PDMA=y\nCONFIG_DMABUF_MOVE_NOTIFY=y\n")
             .append("/boot/grub/grub.cfg", &grub_entry(release, "iommu.passthrough=1"))
             .write(&format!("/usr/src/linux-headers-{release}/Module.symvers"), exports.map(line).concat())

@@ -2,7 +2,7 @@
 
 use super::scope::no_kernel;
 use crate::check::{Check, Context, Outcome};
-use crate::model::drivers::boot::{Entry, setting};
+use crate::model::drivers::boot::{Entry, KernelImage, setting};
 use crate::model::facts::Need;
 use crate::model::finding::Finding;
 use crate::model::kernel::package_of;
@@ -14,8 +14,8 @@ pub const CHECKS: &[Check] = &[
         id: "kernel.files",
         stage: Stage::Image,
         needs: &[Need::Drivers],
-        summary: "The target kernel has its image and its modules",
-        why: "A cleanup step can delete what a package installed. A kernel that no package installed and no \
+        summary: "The target kernel has its image, whole, and its modules",
+        why: "A cleanup step can delete what a package installed, and a full disk cut it short. A kernel that no package installed and no \
               bootloader starts may be supplied from outside the image, so its file is not asked for.",
         remedy: "install the kernel's packages again",
         run: files,
@@ -65,10 +65,20 @@ fn files(context: &Context) -> Outcome {
         _ if !drivers.trees.contains_key(release) => {
             Finding::fail(release, format!("{release} has no modules")).evidence(format!("/lib/modules/{release}"))
         }
-        Some((path, 0)) => {
-            Finding::fail(release, format!("{path} is empty, so the kernel cannot start")).evidence(path)
+        Some(KernelImage { path, size, least }) => match least {
+            Ok(least) if size < least => {
+                Finding::fail(release, format!("{path} is cut short, so the kernel cannot start"))
+                    .expected(format!("{least} bytes or more"))
+                    .found(format!("{size} bytes"))
+            }
+            Ok(_) => Finding::pass(release, path),
+            // Ubuntu keeps it from every user but root, and that it is there is most of what matters.
+            Err(cause) if cause.is_denied() && *size > 0 => {
+                Finding::skip(release, format!("{path} is there, but only root can see whether it is whole"))
+            }
+            Err(cause) => Finding::unreadable(release, cause),
         }
-        Some((path, _)) => Finding::pass(release, path).evidence(path),
+        .evidence(path),
         None if is_packaged || drivers.bootloader.as_ref()?.is_some() => {
             Finding::fail(release, format!("{release} has no image to boot"))
                 .expected(format!("/boot/vmlinuz-{release}"))

@@ -4,6 +4,7 @@ use super::or_unknown;
 use super::scope::{Scope, on_target};
 use crate::check::{Check, Context, Outcome};
 use crate::model::drivers::library::{DAEMONS, Daemon, Library, Program};
+use crate::model::drivers::tree::Firmware;
 use crate::model::evidence::Evidence;
 use crate::model::facts::Need;
 use crate::model::finding::Finding;
@@ -28,7 +29,7 @@ pub const CHECKS: &[Check] = &[
         id: "nvidia.firmware",
         stage: Stage::Image,
         needs: &[Need::Drivers],
-        summary: "The GSP firmware that the kernel module names is installed",
+        summary: "The GSP firmware that the kernel module names is installed, and of its version",
         why: "The module loads without it, and then finds no GPU: \"RmInitAdapter failed\". The open module needs it \
               for every GPU, so there it is a failure; the proprietary one only for some, so there it is a warning.",
         remedy: "install the driver's firmware package at the module's version",
@@ -181,12 +182,18 @@ fn firmware(scope: &Scope) -> Outcome {
     let Some(module) = scope.module("nvidia")?.filter(|_| !files.is_empty()) else {
         return Ok(vec![Finding::skip("gsp", "there is no NVIDIA module that names any firmware")]);
     };
-    let missing: Vec<_> = files.iter().filter(|(_, is_there)| !is_there).map(|(path, _)| path).collect();
-    if missing.is_empty() {
-        return Ok(vec![Finding::pass("gsp", list(files.iter().map(|(path, _)| path)))]);
+    let version = module.value("version").unwrap_or_default();
+    let fault = |file: &Firmware| match &file.version {
+        Some(other) if other != version => Some(format!("{} is for {other}", file.path)),
+        _ => (!file.is_there).then(|| format!("{} is missing", file.path)),
+    };
+    let faults: Vec<_> = files.iter().filter_map(fault).collect();
+    if faults.is_empty() {
+        return Ok(vec![Finding::pass("gsp", list(files.iter().map(|file| &file.path)))]);
     }
-    let message = "the driver's GSP firmware is missing, so it will find no GPU: \"RmInitAdapter failed\"";
-    Ok(vec![Finding::fault(module.is_gpl_compatible(), "gsp", message).expected(list(missing)).evidence(&module.path)])
+    let message = "the driver lacks its GSP firmware, so it will find no GPU: \"RmInitAdapter failed\"";
+    let finding = Finding::fault(module.is_gpl_compatible(), "gsp", message);
+    Ok(vec![finding.expected(format!("the firmware of {version}")).found(list(faults)).evidence(&module.path)])
 }
 
 fn toolkit(context: &Context) -> Outcome {

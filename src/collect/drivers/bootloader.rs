@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::conf::{drop_ins, expand, lines};
 use super::grub::{self, Fragment, Menu};
+use super::vmlinuz;
 use crate::collect::kernels::{IMAGE_PREFIXES, first_existing};
 use crate::image::Image;
 use crate::model::drivers::boot::{BootFiles, Bootloader, Entry};
@@ -113,7 +114,6 @@ pub fn files(image: &Image, kernel: &Kernel, bootloader: Option<&Bootloader>) ->
             unified.extend(expand(image, &pattern.replace("{}", release))?);
         }
     }
-    let sized = |path: &String| Ok::<_, Unreadable>(image.stat(path)?.map(|stat| (path.clone(), stat.size)));
     let dracut = image.exists("/usr/bin/dracut")?;
     let debian = image.exists("/usr/sbin/update-initramfs")? || image.exists("/usr/sbin/mkinitramfs")?;
     let usual = [format!("/boot/initrd.img-{release}"), format!("/boot/initramfs-{release}.img")];
@@ -129,7 +129,7 @@ pub fn files(image: &Image, kernel: &Kernel, bootloader: Option<&Bootloader>) ->
         }
     };
     let files = BootFiles {
-        image: kernel.image.iter().chain(&unified).next().map(sized).transpose()?.flatten(),
+        image: kernel.image.iter().chain(&unified).next().map(|path| vmlinuz::read(image, path)).transpose()?.flatten(),
         is_unified: !unified.is_empty(),
         initramfs_expected: expected,
         rebuild: if dracut && !debian { "dracut --force --kver" } else { "update-initramfs -c -k" },

@@ -6,6 +6,7 @@ mod cache;
 mod conf;
 mod dkms;
 mod elf;
+mod firmware;
 mod grub;
 mod index;
 mod initramfs;
@@ -18,6 +19,7 @@ mod symbols;
 mod tree;
 mod units;
 mod userspace;
+mod vmlinuz;
 
 use std::collections::BTreeMap;
 

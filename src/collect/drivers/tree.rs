@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
-use super::{index, module, symbols};
+use super::{firmware, index, module, symbols};
 use crate::image::{Image, MAX_TEXT};
 use crate::model::drivers::PEERMEM;
 use crate::model::drivers::depmod::Depmod;
 use crate::model::drivers::modprobe::Modprobe;
-use crate::model::drivers::module::{Module, name_of_file};
+use crate::model::drivers::module::name_of_file;
 use crate::model::drivers::tree::{Index, ModuleTree};
 use crate::model::evidence::{Evidence, Unreadable};
 
@@ -36,7 +36,7 @@ pub fn read(image: &Image, request: &Request) -> Evidence<ModuleTree> {
     );
     let mut tree = ModuleTree { symbols, config, ..tree? };
     let named = |name| tree.find(request.modprobe, name).ok().and_then(|found| found.module());
-    let firmware = named("nvidia").map_or(Ok(Vec::new()), |nvidia| firmware(image, release, nvidia));
+    let firmware = named("nvidia").map_or(Ok(Vec::new()), |nvidia| firmware::read(image, release, nvidia));
     if named(PEERMEM).is_some() {
         tree.peer_memory_table = symbols::peer_memory_table(image, directory, release);
     }
@@ -115,18 +115,4 @@ fn walk(image: &Image, request: &Request, mut pending: Vec<String>) -> Evidence<
     }
     files.sort_unstable();
     Ok(files)
-}
-
-fn firmware(image: &Image, release: &str, module: &Module) -> Evidence<Vec<(String, bool)>> {
-    let is_there = |name: &str| -> Evidence<bool> {
-        for directory in [&format!("updates/{release}/"), "updates/", &format!("{release}/"), ""] {
-            for suffix in ["", ".zst", ".xz"] {
-                if let Some(stat) = image.stat(&format!("/lib/firmware/{directory}{name}{suffix}"))? {
-                    return Ok(stat.size > 0);
-                }
-            }
-        }
-        Ok(false)
-    };
-    module.values("firmware").map(|name| Ok((format!("/lib/firmware/{name}"), is_there(name)?))).collect()
 }

@@ -74,13 +74,21 @@ pub fn words(text: &str) -> Vec<String> {
 
 #[derive(Debug, Clone, Default)]
 pub struct BootFiles {
-    /// The kernel's image, alone or in a unified kernel image, and its size.
-    pub image: Option<(String, u64)>,
+    /// The kernel's image, alone or in a unified kernel image.
+    pub image: Option<KernelImage>,
     pub is_unified: bool,
     /// Where the initramfs should be, if the image boots with one.
     pub initramfs_expected: Option<String>,
     /// The command that rebuilds the initramfs.
     pub rebuild: &'static str,
+}
+
+#[derive(Debug, Clone)]
+pub struct KernelImage {
+    pub path: String,
+    pub size: u64,
+    /// The size that its header asks for.
+    pub least: Evidence<u64>,
 }
 
 #[derive(Debug, Default)]

@@ -35,9 +35,17 @@ pub struct ModuleTree {
     pub config: Evidence<Option<KernelConfig>>,
     /// The `Module.symvers` with the peer-memory API that NVIDIA's build would find now.
     pub peer_memory_table: Evidence<Option<String>>,
-    /// The firmware files that the NVIDIA module names, and whether each is there.
-    pub firmware: Evidence<Vec<(String, bool)>>,
+    /// The firmware files that the NVIDIA module names.
+    pub firmware: Evidence<Vec<Firmware>>,
     pub has_headers: bool,
+}
+
+#[derive(Debug)]
+pub struct Firmware {
+    pub path: String,
+    pub is_there: bool,
+    /// The driver version that it says it is for, unless it is compressed.
+    pub version: Option<String>,
 }
 
 #[derive(Debug, Default)]
