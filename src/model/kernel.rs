@@ -76,6 +76,11 @@ pub fn flavour(release: &str) -> &str {
     start.map_or("", |(at, _)| &release[at + 1..])
 }
 
+/// Debian alone puts the architecture in its flavours' names.
+pub fn is_debians(release: &str) -> bool {
+    flavour(release).split('-').any(|part| matches!(part, "amd64" | "arm64"))
+}
+
 /// The flavour that a metapackage's name stands for: `linux-azure-lts-24.04` installs `*-azure`.
 pub fn flavour_of_metapackage(name: &str) -> Option<String> {
     static SERIES: LazyLock<Regex> =

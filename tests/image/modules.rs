@@ -49,13 +49,19 @@ fn a_crc_that_differs_is_found_in_every_layout_and_compression() {
 }
 
 #[test]
-fn an_import_with_no_version_record_still_loads() {
+fn an_import_with_no_version_record_loads_on_every_kernel_but_debians() {
     let root = Root::gpu();
     root.rebuild("nvidia_peermem", |mut ko| {
         ko.imports.insert(PEER_MEMORY[0].into(), None);
         ko
     });
     root.check(&[]).has_only(&["warn modules.link nvidia_peermem"]).says("no version record");
+
+    let (debians, mut ko) = ("6.12.1+deb13-cloud-amd64", module("nvidia", "6.12.1+deb13-cloud-amd64"));
+    ko.imports.insert("_printk".into(), None);
+    root.add_kernel(debians).module_for(debians, &place("nvidia"), &ko);
+    let run = root.check(&["--kernel", debians, "--only", "modules.link"]);
+    assert_eq!(run.says("Debian's kernels demand; modprobe would say").status("modules.link", "nvidia"), "fail");
 }
 
 #[test]

@@ -109,7 +109,7 @@ fn modprobe_in_a_booted_guest_loads_what_was_predicted_and_prints_the_predicted_
         }
         loaded += usize::from(loads);
     }
-    assert_eq!(loaded, 3);
+    assert_eq!(loaded, 2);
 }
 
 /// The modules of a root that imgvet refuses, and those that depmod complains of or that need one of them.

@@ -36,7 +36,7 @@ pub const CHECKS: &[Check] = &[
         why: "Each module is linked against vmlinux and the modules that it needs: architecture, vermagic, missing \
               and GPL-only symbols, and CRCs. The kernel's side comes from its Module.symvers or System.map, and \
               otherwise from its own modules; a skip says what could not be compared. An import with no version \
-              record still loads, and is a warning.",
+              record is a warning, since it still loads; but Debian's kernels refuse it, so there it fails.",
         remedy: "build the module again for the target kernel, against the modules that are installed now",
         run: |context| on_each_kernel(context, link),
     },

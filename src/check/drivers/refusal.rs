@@ -98,6 +98,11 @@ impl<'a> Scope<'a> {
                 .found(module.value("vermagic").unwrap_or("no vermagic").trim()),
             Fault::GplOnly { symbol } => refused(format!("{symbol} is only for modules under the GPL"))
                 .fix("use a driver release that supports this kernel, or its open modules"),
+            Fault::Unversioned { symbol, exporter } => {
+                let owner = exporter.map_or("the kernel".into(), Module::name);
+                refused(format!("it has no version record for {symbol} from {owner}, which Debian's kernels demand"))
+                    .evidence_from(exporter.map(|exporter| &exporter.path))
+            }
             Fault::Crc { symbol, wanted, exported, exporter, others } => {
                 let owner = exporter.map_or("the kernel".into(), Module::name);
                 let more = if *others == 0 { String::new() } else { format!(" and {}", count(*others, "other")) };

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::module::{Export, Module};
 use super::tree::{KernelSymbols, ModuleTree};
 use crate::model::evidence::Evidence;
+use crate::model::kernel;
 
 /// Every module records this symbol's CRC without importing it.
 const LAYOUT: &str = "module_layout";
@@ -17,12 +18,13 @@ pub enum Fault<'a> {
     Unknown { symbols: Vec<&'a str> },
     Crc { symbol: &'a str, wanted: u32, exported: u32, exporter: Option<&'a Module>, others: usize },
     GplOnly { symbol: &'a str },
+    Unversioned { symbol: &'a str, exporter: Option<&'a Module> },
 }
 
 #[derive(Debug, Default)]
 pub struct Linked<'a> {
     pub fault: Option<Fault<'a>>,
-    /// Imports that have a CRC, but no record of it in the module. The kernel lets those through.
+    /// Imports that have a CRC, but no record of it in the module. Every kernel but Debian's lets those through.
     pub unversioned: Vec<(&'a str, Option<&'a Module>)>,
     /// Imports that nothing in the image could be compared with.
     pub uncompared: usize,
@@ -34,7 +36,7 @@ impl Fault<'_> {
         match self {
             Self::Arch { .. } | Self::Vermagic { .. } | Self::Crc { symbol: LAYOUT, .. } => "Exec format error",
             Self::Unknown { .. } | Self::GplOnly { .. } => "Unknown symbol in module, or unknown parameter (see dmesg)",
-            Self::Crc { .. } => "Invalid argument",
+            Self::Crc { .. } | Self::Unversioned { .. } => "Invalid argument",
         }
     }
 }
@@ -105,7 +107,11 @@ impl<'a> Linker<'a> {
         linked.fault = match crc {
             Some(Fault::Crc { symbol: LAYOUT, .. }) => crc,
             _ if !unknown.is_empty() => Some(Fault::Unknown { symbols: unknown }),
-            _ => crc.or(gpl.map(|symbol| Fault::GplOnly { symbol })),
+            _ => crc.or(gpl.map(|symbol| Fault::GplOnly { symbol })).or_else(|| {
+                let &(symbol, exporter) =
+                    linked.unversioned.first().filter(|_| kernel::is_debians(&self.tree.release))?;
+                Some(Fault::Unversioned { symbol, exporter })
+            }),
         };
         Ok(linked)
     }
