@@ -2,7 +2,7 @@
 
 pub mod apt;
 mod dpkg;
-mod drivers;
+pub mod drivers;
 mod kernels;
 mod listing;
 mod openpgp;

@@ -29,7 +29,7 @@ use supervisor::Supervisor;
 use system::System;
 
 use crate::model::capability::Capability;
-use crate::model::evidence::Evidence;
+use crate::model::evidence::{Evidence, not_collected};
 use crate::model::live::hardware::{Live, UserAccess, VendorFault};
 use crate::model::live::plan::{self, Order};
 use crate::model::live::test::{Memory, Topology};
@@ -118,7 +118,11 @@ fn survey(request: &Request, supervisor: &Supervisor) -> Evidence<Live> {
     let kernel = system.required("/proc/sys/kernel/osrelease")?;
     Ok(Live {
         pci: pci::read(&system, &functions)?,
-        modules: modules::read(&system, &kernel),
+        modules: match request.measure {
+            // Unpacking NVIDIA's module would take as long as the measurements.
+            Measure::Only(_) => not_collected("the loaded modules"),
+            _ => modules::read(&system, &kernel),
+        },
         memlock: getrlimit(Resource::Memlock).current.map_or(Memlock::Unlimited, |bytes| Memlock::Bytes(Size(bytes))),
         may_lock_any: capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK)),
         user: user_access(request, supervisor, &system),

@@ -1,6 +1,6 @@
 //! `bandwidth.*`: that each measurement finished, was verified, and met its floor.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Check, Machine, OFFLINE_HINT, access, gpus, nics, pci};
 use crate::model::capability::State;
@@ -59,19 +59,26 @@ pub const CHECKS: &[Check] = &[
     },
 ];
 
+const WRONG_HARDWARE: &str =
+    "name hardware that this machine has; `imgvet check --stage device` says why any is missing";
+
 fn rdma(machine: &Machine) -> Vec<Finding> {
-    let mut findings: Vec<_> =
-        nics::missing(machine).into_iter().map(|finding| finding.follows("device.nics", "*")).collect();
+    let mut findings: Vec<_> = nics::missing(machine)
+        .into_iter()
+        .map(|finding| finding.fix(WRONG_HARDWARE).follows("device.nics", "*"))
+        .collect();
     findings.extend(judge_all(machine, "bandwidth.rdma", |test| test.rdma().is_some()));
     let trials = &machine.live.trials;
+    let is_explained = !nics::missing(machine).is_empty() || !gpus::missing(machine).is_empty();
     if machine.is_named(Stage::Bandwidth)
+        && !is_explained
         && trials
             .iter()
             .all(|trial| matches!(trial.outcome, Outcome::Absent(_)) && trial.order.reason == Reason::Present)
     {
         let message = format!(
             "the stage found nothing to measure: {}",
-            list(trials.iter().filter_map(Trial::cause).collect::<std::collections::BTreeSet<_>>())
+            list(trials.iter().filter_map(Trial::cause).collect::<BTreeSet<_>>())
         );
         findings.push(after_hardware(Finding::unknown("machine", message).fix(OFFLINE_HINT)));
     }
@@ -79,8 +86,10 @@ fn rdma(machine: &Machine) -> Vec<Finding> {
 }
 
 fn gpu(machine: &Machine) -> Vec<Finding> {
-    let mut findings: Vec<_> =
-        gpus::missing(machine).into_iter().map(|finding| finding.follows("device.gpus", "*")).collect();
+    let mut findings: Vec<_> = gpus::missing(machine)
+        .into_iter()
+        .map(|finding| finding.fix(WRONG_HARDWARE).follows("device.gpus", "*"))
+        .collect();
     findings.extend(judge_all(machine, "bandwidth.gpu", |test| test.rdma().is_none()));
     findings
 }

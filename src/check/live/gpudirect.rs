@@ -87,7 +87,12 @@ fn of_nics(machine: &Machine, capability: Capability, ask: fn(&OpenDevice) -> Re
 
 fn peermem(machine: &Machine) -> Vec<Finding> {
     let mut findings = of_gpus(machine, Capability::Peermem, "GPUDirect RDMA", |gpu| gpu.gpudirect_rdma);
-    if machine.live.has_gpu() && !machine.hardware_ports().is_empty() {
+    if !machine.live.has_gpu() || machine.hardware_ports().is_empty() {
+        return findings;
+    } else if let Err(unreadable) = &machine.live.modules {
+        let finding = Finding::unreadable("nvidia_peermem", unreadable).shows(Capability::Peermem, State::Unknown);
+        findings.push(finding.follows("device.modules", "modules"));
+    } else {
         let is_loaded = machine.live.has_peermem();
         let answer = if is_loaded { Ok("it is loaded".into()) } else { Err("nvidia_peermem is not loaded".into()) };
         let finding = part(machine, Capability::Peermem, "nvidia_peermem", answer);

@@ -109,18 +109,22 @@ fn hardware(machine: &Machine) -> Vec<Finding> {
 }
 
 fn modules(machine: &Machine) -> Vec<Finding> {
-    let judge = |module: &LoadedModule| match (&module.file, &module.build_id) {
-        (Err(unreadable), _) => Finding::unreadable(&module.name, unreadable),
-        (Ok(None), _) => Finding::skip(&module.name, "not compared: the running kernel's modules.dep does not list it"),
-        (Ok(Some(file)), Some(loaded)) if file.build_id.as_ref() == Some(loaded) => {
-            Finding::pass(&module.name, "the loaded module is the one on disk").evidence(&file.path)
-        }
-        (Ok(Some(file)), Some(_)) if file.build_id.is_some() => {
-            let version = module.version.as_ref().map(|version| format!(", version {version},")).unwrap_or_default();
-            Finding::fail(&module.name, format!("the loaded module{version} is another build than the one on disk"))
-                .evidence_from([format!("/sys/module/{}", module.name), file.path.clone()])
-        }
-        (Ok(Some(_)), _) => Finding::skip(&module.name, "not compared: it has no build id"),
+    let judge = |LoadedModule { name, version, build_note, files }: &LoadedModule| {
+        let files = match files {
+            Ok(files) => files,
+            Err(unreadable) => return Finding::unreadable(name, unreadable),
+        };
+        let finding = if files.is_empty() {
+            Finding::skip(name, "not compared: modprobe has no file of that name for the running kernel")
+        } else if build_note.is_none() {
+            Finding::skip(name, "not compared: the kernel does not show its build id")
+        } else if files.iter().any(|file| file.build_note == *build_note) {
+            Finding::pass(name, "the loaded module is the one on disk")
+        } else {
+            let version = version.as_ref().map(|version| format!(", version {version},")).unwrap_or_default();
+            Finding::fail(name, format!("the loaded module{version} is another build than the one on disk"))
+        };
+        finding.evidence(format!("/sys/module/{name}")).evidence_from(files.iter().map(|file| &file.path))
     };
     match &machine.live.modules {
         _ if machine.ports.is_empty() && !machine.live.has_gpu() => Vec::new(),

@@ -102,7 +102,7 @@ pub(super) fn opens(machine: &Machine, devices: &Devices, port: &Port) -> Findin
             .fix("let udev make the node; a container must be given /dev/infiniband"),
         (None, Some(_)) => {
             let remark = devices.remark.as_ref().map(|remark| format!(" ({remark})")).unwrap_or_default();
-            unlisted(format!("no provider took it, or its node is hidden{remark}"))
+            unlisted(format!("no provider took it, or its node is hidden{remark}")).follows("rdma.provider", "*")
         }
     };
     finding.evidence_from(node.map(|(_, path)| path))

@@ -46,6 +46,7 @@ pub fn parse<'a>(path: &str, data: impl ReadRef<'a>) -> Parsed<Module> {
         versions: versions(&file)?,
         signer: signature::signer(data)?,
         build: build(&file)?,
+        build_note: file.named(".note.gnu.build-id")?.map(Vec::from),
         ..Module::default()
     };
     add_symbols(&file, &mut module)?;

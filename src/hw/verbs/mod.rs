@@ -20,6 +20,8 @@ pub use region::{Region, Remote};
 
 use super::{Outcome, mlx5};
 
+const GRH_REQUIRED: u8 = 1;
+
 /// Loads libibverbs, or gives the dynamic loader's reason.
 pub fn load() -> Outcome<()> {
     shim::library().map(drop)
@@ -52,6 +54,8 @@ pub struct Device {
 pub struct PortStatus {
     pub active: bool,
     pub lid: u16,
+    /// As for virtual functions that share a LID.
+    pub needs_global_header: bool,
     pub mtu: u32,
     pub largest_message: u32,
 }
@@ -80,6 +84,7 @@ impl Device {
         Ok(PortStatus {
             active: found.state == sys::ibv_port_state::IBV_PORT_ACTIVE,
             lid: found.lid,
+            needs_global_header: found.flags & GRH_REQUIRED != 0,
             mtu: 128 << found.active_mtu.clamp(sys::IBV_MTU_256, sys::IBV_MTU_4096),
             largest_message: found.max_msg_sz,
         })

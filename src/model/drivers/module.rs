@@ -23,6 +23,8 @@ pub struct Module {
     pub signer: Option<Signer>,
     /// Equal for two copies of one build, however they were stripped, signed or compressed.
     pub build: Vec<u8>,
+    /// The note that holds its build id, which sysfs shows of a loaded module too.
+    pub build_note: Option<Vec<u8>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -8,6 +8,7 @@ use super::pci::{PciKind, PciTree, same_address};
 use super::plan::Trial;
 use super::port::Port;
 use super::test::Memory;
+use crate::model::drivers::module::Module;
 use crate::model::evidence::Evidence;
 use crate::model::profile::Memlock;
 
@@ -84,15 +85,9 @@ pub struct Gpu {
 pub struct LoadedModule {
     pub name: String,
     pub version: Option<String>,
-    pub build_id: Option<Vec<u8>>,
-    /// What modprobe would load by that name now.
-    pub file: Evidence<Option<ModuleFile>>,
-}
-
-#[derive(Debug, Clone)]
-pub struct ModuleFile {
-    pub path: String,
-    pub build_id: Option<Vec<u8>>,
+    pub build_note: Option<Vec<u8>>,
+    /// What modprobe could load by that name now.
+    pub files: Evidence<Vec<Module>>,
 }
 
 #[derive(Debug)]

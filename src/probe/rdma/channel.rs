@@ -16,7 +16,9 @@ use crate::model::live::test::RdmaTest;
 use crate::model::quantity::Period;
 
 const MAX_MESSAGE_BYTES: u64 = 256 << 10;
+const MAX_CAUSE: usize = 1000;
 const BACKLOG: usize = 16;
+const LAST_WORD: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
@@ -67,6 +69,7 @@ enum Outlet {
     Host(TcpStream),
 }
 
+const THERE: &str = "at the other end, ";
 const GONE: &str = "the other end went away: its connection closed";
 
 impl Channel {
@@ -104,7 +107,7 @@ impl Channel {
     /// The next message, if one comes in time. The other end's failure is an error here too.
     pub fn poll(&self, wait: Duration) -> Outcome<Option<Message>> {
         match self.held.take().map_or_else(|| self.inbox.recv_timeout(wait), |held| Ok(Ok(held))) {
-            Ok(Ok(Message::Failed(cause))) => Err(format!("at the other end, {cause}")),
+            Ok(Ok(Message::Failed(cause))) => Err(format!("{THERE}{cause}")),
             Ok(message) => message.map(Some),
             Err(RecvTimeoutError::Timeout) => Ok(None),
             Err(RecvTimeoutError::Disconnected) => Err(GONE.into()),
@@ -130,16 +133,28 @@ impl Channel {
         matches!(self.exchange(Message::Ready)?, Message::Ready).then_some(()).ok_or_else(out_of_turn)
     }
 
-    /// Tells the other end how a test went here. False if the two can no longer be brought into step.
-    pub fn conclude<T>(&self, outcome: &Outcome<T>) -> bool {
+    /// Tells the other end how a test went here, and hears how it went there: one end's failure is often only
+    /// the echo of the other's. False if the two can no longer be brought into step.
+    pub fn conclude<T>(&self, outcome: &mut Outcome<T>) -> bool {
         if let Err(cause) = outcome {
             self.send(Message::Failed(cause.clone()));
         }
         self.send(Message::Over);
         self.held.take();
-        let messages =
-            std::iter::from_fn(|| self.inbox.recv_timeout(self.patience.min(Duration::from_secs(5))).ok()?.ok());
-        messages.take(BACKLOG).any(|message| matches!(message, Message::Over))
+        for _ in 0..BACKLOG {
+            let theirs = match self.inbox.recv_timeout(self.patience.min(LAST_WORD)) {
+                Ok(Ok(Message::Over)) => return true,
+                Ok(Ok(Message::Failed(cause))) => cause,
+                Ok(Ok(_)) => continue,
+                _ => break,
+            };
+            match outcome {
+                Err(ours) if ours.contains(&theirs) || theirs.contains(&*ours) => {}
+                Err(ours) => *ours += &format!("; {THERE}{theirs}"),
+                Ok(_) => *outcome = Err(format!("{THERE}{theirs}")),
+            }
+        }
+        false
     }
 }
 
@@ -159,8 +174,32 @@ fn read_message(reader: &mut impl BufRead) -> Outcome<Message> {
     let mut line = Vec::new();
     match reader.take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line) {
         Ok(_) if line.ends_with(b"\n") || line.len() as u64 == MAX_MESSAGE_BYTES => {
-            serde_json::from_slice(&line).map_err(|_| "the other end does not speak imgvet's protocol".into())
+            match serde_json::from_slice(&line).map_err(|_| "the other end does not speak imgvet's protocol")? {
+                Message::Failed(cause) => Ok(Message::Failed(cause.chars().take(MAX_CAUSE).collect())),
+                message => Ok(message),
+            }
         }
         _ => Err(GONE.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_bounded_and_a_mangled_one_is_only_an_error() {
+        let line = |message: &Message| (serde_json::to_string(message).unwrap() + "\n").into_bytes();
+        let failure = |length| read_message(&mut &line(&Message::Failed("x".repeat(length)))[..]);
+        assert!(matches!(failure(5000), Ok(Message::Failed(cause)) if cause.len() == MAX_CAUSE));
+        assert!(failure(MAX_MESSAGE_BYTES as usize).is_err());
+
+        let (good, mut random) = (line(&Message::Tally(Box::default())), fastrand::Rng::with_seed(1));
+        for _ in 0..2000 {
+            let (mut mangled, place) = (good.clone(), random.usize(..good.len()));
+            assert!(read_message(&mut &good[..place]).is_err());
+            mangled[place] = random.u8(..);
+            assert!(matches!(read_message(&mut &mangled[..]), Ok(Message::Tally(_)) | Err(_)));
+        }
     }
 }

@@ -43,6 +43,7 @@ pub struct Address {
     pub link_layer: LinkLayer,
     pub is_software: bool,
     pub lid: u16,
+    pub needs_global_header: bool,
     pub gid: Gid,
     pub pkey: u16,
     pub mtu: u32,
@@ -86,6 +87,9 @@ impl End {
             link_layer: port.link_layer,
             is_software: port.is_software,
             lid: status.lid,
+            needs_global_header: status.needs_global_header
+                || port.link_layer == LinkLayer::Ethernet
+                || place.gid_index.is_some(),
             gid,
             pkey,
             mtu: status.mtu,
@@ -119,9 +123,8 @@ impl End {
             return Err(format!("the ports are in different partitions, {:#06x} and {:#06x}", ours.pkey, theirs.pkey));
         }
         let subnet = |gid: &Gid| gid.address.to_bits() >> 64;
-        let is_global = ours.link_layer == LinkLayer::Ethernet
-            || subnet(&ours.gid) != subnet(&theirs.gid)
-            || self.place.gid_index.is_some();
+        let is_global =
+            ours.needs_global_header || theirs.needs_global_header || subnet(&ours.gid) != subnet(&theirs.gid);
         Ok(Route {
             port: self.port.number,
             pkey_index: self.pkey_index,

@@ -15,6 +15,8 @@ use crate::model::quantity::{Period, Size};
 use crate::probe::pattern::{Pattern, random_seed};
 
 const COPY_BYTES: usize = 1 << 20;
+const PROOF_PAUSE: Duration = Duration::from_millis(1);
+const TIME_TO_LAND: Duration = Duration::from_millis(10);
 const LONGEST_STALL: Duration = Duration::from_secs(10);
 
 pub struct Link {
@@ -85,16 +87,17 @@ impl Link {
             .try_for_each(|(pair, peer)| pair.connect(&route, *peer, (seed ^ theirs.seed) as u32))?;
 
         let queue = |pair| Queue { pair, sends: None, receives: None, in_flight: 0, taken: 0 };
+        let in_software = end.port.is_software || theirs.address.is_software;
         let mut link = Self {
             queues: pairs.into_iter().map(queue).collect(),
             is_software: end.port.is_software,
-            stall: channel.patience.min(LONGEST_STALL),
+            stall: if in_software { channel.patience } else { channel.patience.min(LONGEST_STALL) },
             expected: Pattern::new(theirs.seed),
             peer: theirs.address.clone(),
             mtu: route.mtu,
             sent,
             received,
-            shape,
+            shape: if in_software { shape.for_software() } else { shape },
             role,
             inline,
             source,
@@ -122,8 +125,9 @@ impl Link {
                 progress = Instant::now();
             } else if progress.elapsed() > self.stall {
                 return Err(self.stalled());
-            } else {
-                std::thread::sleep(Duration::from_micros(200));
+            } else if let Some(message) = channel.poll(PROOF_PAUSE)? {
+                channel.put_back(message);
+                std::thread::sleep(PROOF_PAUSE);
             }
         }
         channel.meet()?;
@@ -158,6 +162,14 @@ impl Link {
 
     /// Compares every place that a message was sent to with what the other end's source holds.
     pub fn verify(&self, offsets: Offsets) -> Outcome<()> {
+        // A NIC may acknowledge a write that is still on its way across PCIe, most of all to a GPU.
+        self.compare(offsets).or_else(|_| {
+            std::thread::sleep(TIME_TO_LAND);
+            self.compare(offsets)
+        })
+    }
+
+    fn compare(&self, offsets: Offsets) -> Outcome<()> {
         let Some(sink) = &self.sink else { return Ok(()) };
         let mut places: Vec<_> = (0..self.shape.qps).flat_map(|qp| offsets(&self.shape, qp)).collect();
         places.sort_unstable();

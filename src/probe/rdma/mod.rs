@@ -102,12 +102,13 @@ impl Session<'_> {
         // After a failure the same memory is not tried again, nor anything once the two ends are out of step.
         let (mut failures, mut breakdown) = (BTreeMap::new(), None);
         for (index, test) in self.tests.iter().enumerate() {
+            let known: Option<String> = breakdown.as_ref().or(failures.get(&test.memory)).cloned();
             if lane == Some(0) {
                 // An end that gives up on the other must have time to say so.
                 let allowance = test.duration + tally::warm_up(test.duration) + channel.patience;
-                announce(&format!("measuring {}", Test::Rdma(*test, self.topology)), allowance);
+                let tell = if known.is_none() { announce } else { step };
+                tell(&format!("measuring {}", Test::Rdma(*test, self.topology)), allowance);
             }
-            let known: Option<String> = breakdown.as_ref().or(failures.get(&test.memory)).cloned();
             let ready = known.map_or_else(|| end.as_ref().map_err(Clone::clone), Err);
             let link = ready.and_then(|end| Ok((end, Link::establish(end, channel, test, self.initiates)?)));
             if let Err(cause) = &link {
@@ -118,7 +119,7 @@ impl Session<'_> {
             if let (Ok(end), true) = (&end, breakdown.is_none() && !failures.contains_key(&test.memory)) {
                 outcome = outcome.map_err(|cause| end.explain(cause));
             }
-            if breakdown.is_none() && !channel.conclude(&outcome) {
+            if breakdown.is_none() && !channel.conclude(&mut outcome) {
                 breakdown = Some(outcome.clone().err().unwrap_or_else(out_of_turn));
             }
             failures.extend(outcome.clone().err().map(|cause| (test.memory, cause)));

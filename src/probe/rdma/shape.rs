@@ -4,6 +4,8 @@ use crate::model::live::test::{Metric, Operation, RdmaTest};
 
 /// Enough for any link, and little enough for a slow one to drain in good time.
 const BYTES_IN_FLIGHT: usize = 16 << 20;
+/// A software device gains nothing from a deep queue, and on a busy machine would take many seconds over one chain.
+const SOFTWARE_CHAIN_BYTES: usize = 256 << 10;
 /// Small enough for two ends to fit the 8 MiB of locked memory that an ordinary login gets.
 const PROOF_BYTES: usize = 1 << 20;
 /// Like perftest, the timed part stays within the cache, but spreads small messages over its lines.
@@ -44,6 +46,11 @@ impl Shape {
         };
         let stride = bytes.next_multiple_of(CACHE_LINE);
         Self { bytes, qps, chain, proof: (PROOF_BYTES / qps / stride).clamp(1, chain * CHAINS_IN_FLIGHT), stride }
+    }
+
+    /// Uses the same memory and no more of the queues, so it can be chosen once both ends are known.
+    pub fn for_software(self) -> Self {
+        Self { chain: (SOFTWARE_CHAIN_BYTES / self.qps / self.bytes).clamp(1, self.chain), ..self }
     }
 
     pub fn depth(&self) -> usize {

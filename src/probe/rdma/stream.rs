@@ -12,8 +12,7 @@ use crate::hw::Outcome;
 
 /// How often the loop looks up to hear the other end.
 pub const LOOK_UP: Duration = Duration::from_millis(10);
-/// A software device does its work on the CPU that polling would take from it.
-const SOFTWARE_PAUSE: Duration = Duration::from_micros(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 
 pub fn run(link: &mut Link, channel: &Channel, duration: Duration) -> Outcome<Tally> {
     let (role, chain) = (link.role, link.shape.chain as u64);
@@ -25,7 +24,7 @@ pub fn run(link: &mut Link, channel: &Channel, duration: Duration) -> Outcome<Ta
     let mut sampler = Sampler::new(duration);
     let mut peer = PeerState { timed: !role.peer_posts, sent: (!role.peer_posts).then_some(0) };
     let (mut posting, mut draining) = (role.posts, false);
-    let (mut completed, mut arrived) = (0, 0);
+    let (mut completed, mut arrived, mut pause) = (0, 0, Duration::ZERO);
     let (mut progress, mut looked) = (Instant::now(), Instant::now());
     loop {
         if posting {
@@ -43,10 +42,15 @@ pub fn run(link: &mut Link, channel: &Channel, duration: Duration) -> Outcome<Ta
         if chains > 0 && sampler.note(now, completed) {
             channel.send(Message::Timed);
         }
+        if link.is_software {
+            // Such a device works on the CPU that polling would take. Half a chain's time cannot let the queue run dry.
+            match chains as u32 * chain as u32 + messages as u32 {
+                0 => std::thread::sleep(pause.max((now - progress) / 4).min(LONGEST_PAUSE)),
+                done => pause = (now - progress) * chain as u32 / done / 2,
+            }
+        }
         if chains + messages > 0 {
             progress = now;
-        } else if link.is_software {
-            std::thread::sleep(SOFTWARE_PAUSE);
         }
         // With both ends sending, each goes on until the other has its samples, so that all are taken under load.
         if posting && sampler.is_done() && peer.timed {

@@ -147,3 +147,43 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 fn word(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn far() -> Value {
+        json!({ "ifname": "far", "addr_info": [
+            { "family": "inet", "local": "192.0.2.2", "prefixlen": 24, "valid_life_time": 600 },
+            { "family": "inet6", "local": "fe80::2", "prefixlen": 64, "scope": "link" },
+        ] })
+    }
+
+    #[test]
+    fn what_the_kernel_does_not_make_again_is_restored_in_order() {
+        let routes = [
+            json!({ "dst": "default", "gateway": "192.0.2.1", "dev": "far", "table": "101" }),
+            json!({ "dst": "192.0.2.0/24", "dev": "far", "protocol": "kernel" }),
+            json!({ "dst": "198.51.100.0/24", "dev": "far", "metric": 7 }),
+            json!({ "dst": "default", "dev": "eth0" }),
+        ];
+        let commands: Vec<_> = restore("far", &[far()], &routes).unwrap().iter().map(|it| it.0.join(" ")).collect();
+        let expected = [
+            "ip link set dev far up",
+            "ip address replace 192.0.2.2/24 dev far valid_lft 600",
+            "ip route replace 198.51.100.0/24 dev far metric 7",
+            "ip route replace default dev far via 192.0.2.1 table 101",
+        ];
+        assert_eq!(commands, expected);
+    }
+
+    #[test]
+    fn an_interface_that_others_rest_on_is_not_moved() {
+        let vlan = json!({ "ifname": "far.5", "link": "far" });
+        assert_eq!(restore("far", &[far(), vlan], &[]), Err("far.5 is built on far".into()));
+        assert!(restore("far", &[json!({ "ifname": "far", "master": "bond0" })], &[]).is_err());
+        assert!(restore("far", &[far()], &[json!({ "dst": "10.0.0.0/8", "nexthops": [{ "dev": "far" }] })]).is_err());
+    }
+}
