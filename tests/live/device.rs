@@ -1,0 +1,218 @@
+//! The device stage. Each test breaks one thing in a machine that passes.
+
+use serde_json::json;
+
+use crate::machine::{KERNEL, Machine, STANDINS, address, downstream_port};
+use crate::support::Run;
+
+fn check(machine: &Machine, arguments: &str) -> Run {
+    let profile = json!({ "gpus": { "count": 2 }, "nics": { "count": 2, "driver": "mlx5", "link": "400 Gb/s" } });
+    machine.check(profile, &format!("--stage device {arguments}"))
+}
+
+fn good() -> Machine {
+    Machine::with_switches(2)
+}
+
+#[test]
+fn a_good_machine_passes_and_is_summed_up() {
+    let run = check(&good(), "--require peermem,dmabuf");
+    run.has_only(&[]);
+    assert_eq!(run.report["stages"], json!(["device"]));
+    assert_eq!(run.report["inventory"]["hardware"], json!({ "MT4129": 2, "Stand-in GPU": 2 }));
+    assert_eq!(run.finding("device.pairing", "mlx5_1")["message"], "paired with gpu1, under one PCIe switch");
+    for check in ["verbs", "port", "pcie", "acs", "dmabuf"] {
+        assert_eq!(run.status(&format!("device.{check}"), "mlx5_0"), "pass");
+    }
+}
+
+#[test]
+fn a_machine_with_no_hardware_never_passes_for_one_that_has_it() {
+    let machine = Machine::bare();
+    let unasked = machine.run("check");
+    assert_eq!(
+        (unasked.has_only(&[]).report["stages"].clone(), unasked.status("device.nics", "nics")),
+        (json!(["image"]), "skip")
+    );
+    machine.run("check --stage image,device").has_only(&["unknown device.hardware machine"]).says("--stage image");
+    machine.run("check --stage image,bandwidth").has_only(&["unknown bandwidth.rdma machine"]).says("--stage image");
+    machine.run("check --stage device,bandwidth --require dmabuf").has_only(&["unknown device.hardware dmabuf"]);
+    machine
+        .run("check --stage bandwidth --require dmabuf")
+        .has_only(&["unknown bandwidth.rdma rdma.write 64 KiB dmabuf loopback"]);
+    check(&machine, "").has_only(&["fail device.nics nics", "fail device.gpus gpus"]);
+    machine.check(json!({ "nics": { "count": 1 } }), "--stage bandwidth").has_only(&["fail bandwidth.rdma nics"]);
+    machine.check(json!({ "gpus": { "count": 1 } }), "--stage bandwidth").says("counts on 1 GPU");
+}
+
+#[test]
+fn another_kernel_than_the_target_leaves_the_live_stages_unknown() {
+    let machine = good();
+    let run = machine.run("check --stage device,bandwidth --kernel 6.14.0-1-azure --device mlx5_0 --gpu 0");
+    assert!(run.problems().iter().all(|problem| problem.starts_with("unknown")), "{:?}", run.problems());
+    assert_eq!((run.says("is not the target").code, &run.report["measurements"]), (3, &json!([])));
+    check(&machine, &format!("--kernel {KERNEL}")).has_only(&[]);
+}
+
+#[test]
+fn missing_hardware_fails() {
+    let machine = good();
+    machine.root.remove("/sys/class/infiniband/mlx5_1");
+    check(&machine, "").has_only(&["fail device.nics nics"]).says("counts on 2 mlx5 RDMA ports");
+    machine.run("check --stage device --device mlx5_1").has_only(&["fail device.nics mlx5_1"]);
+    machine.root.remove("/sys/class/infiniband/mlx5_0");
+    machine.run("check --stage device").has_only(&["warn device.nics nics"]).says("Mellanox");
+
+    let machine = good();
+    check(machine.tell("lose-gpu"), "").has_only(&["fail device.gpus gpus"]);
+    machine.run("check --stage device").has_only(&["warn device.gpus gpus"]).says("the PCI bus has 2");
+}
+
+#[test]
+fn an_unreadable_port_is_unknown() {
+    let run = check(good().set_port("mlx5_1", "state", "garbage"), "");
+    assert_eq!(run.says("mlx5_1/ports/1/state").code, 3);
+}
+
+#[test]
+fn a_port_must_be_active_addressable_and_fast_enough() {
+    let broken = |changes: &[(&str, &str)], cause| {
+        let machine = good();
+        changes.iter().for_each(|(attribute, value)| _ = machine.set_port("mlx5_1", attribute, value));
+        check(&machine, "").has_only(&["fail device.port mlx5_1"]).says(cause);
+        machine
+    };
+    broken(&[("state", "2: INIT"), ("sm_lid", "0x0")], "no subnet manager");
+    broken(&[("rate", "200 Gb/sec (2X NDR)")], "200 Gb/s, below the profile's 400 Gb/s");
+    broken(&[("rate", "")], "no stated rate");
+    broken(&[("gids/0", "0000:0000:0000:0000:0000:0000:0000:0000")], "no GID");
+    let machine = broken(&[("state", "1: DOWN"), ("phys_state", "2: Polling")], "DOWN (Polling)");
+    machine.run("check --stage device").has_only(&["warn device.port mlx5_1"]);
+    machine.check(json!({ "nics": { "count": 1 } }), "--stage device").has_only(&[]);
+}
+
+#[test]
+fn a_device_that_libibverbs_leaves_out_fails_with_its_cause() {
+    let machine = good();
+    machine.root.remove("/dev/infiniband/uverbs1");
+    check(&machine, "").has_only(&["fail device.verbs mlx5_1"]).says("/dev/infiniband/uverbs1 is missing");
+    machine.root.remove("/sys/class/infiniband_verbs/uverbs1");
+    check(&machine, "").has_only(&["fail device.verbs mlx5_1"]).says("modprobe ib_uverbs");
+    check(good().tell("no-provider"), "").says("couldn't load driver 'libmlx5-rdmav34.so'");
+}
+
+#[test]
+fn a_library_that_is_broken_crashes_or_hangs_is_a_finding() {
+    let machine = good();
+    check(machine.tell("crash-open"), "")
+        .has_only(&["fail device.verbs libibverbs"])
+        .says("crashed with SIGABRT while opening mlx5_0");
+    check(machine.tell("hang-open"), "--timeout 3s").has_only(&["fail device.verbs libibverbs"]).says("hung for 3s");
+    check(machine.tell("hang-cuda"), "--timeout 3s")
+        .has_only(&["fail device.cuda libcuda"])
+        .says("starting the CUDA driver");
+    machine.tell("").root.write("/opt/lib/libibverbs.so.1", "").write("/opt/lib/libcuda.so.1", "");
+    check(&machine, "").has_only(&["fail device.verbs libibverbs", "fail device.cuda libcuda"]).says("file too short");
+}
+
+#[test]
+fn libcuda_of_another_version_than_the_driver_is_named() {
+    let machine = good();
+    machine.root.write("/sys/module/nvidia/version", "570.1.2\n");
+    check(&machine, "").has_only(&[]);
+    check(machine.tell("mismatch"), "")
+        .has_only(&["fail device.cuda libcuda"])
+        .says("580.105.08 and the loaded driver 570.1.2")
+        .says("803");
+}
+
+#[test]
+fn a_toolkit_stub_does_not_hide_the_driver() {
+    let machine = good();
+    let source = machine.root.beside("stub.c", "int cuInit(void) { return 34; }");
+    machine.root.write("/opt/lib/libcuda.so", "");
+    duct::cmd!("cc", "-shared", "-o", machine.root.at("/opt/lib/libcuda.so"), source).run().unwrap();
+    check(&machine, "").has_only(&[]);
+}
+
+#[test]
+fn a_pcie_link_that_trained_low_warns() {
+    let (nic, gpu) = (address(0, 0), address(1, 1));
+    check(good().set_pci(&nic, "current_link_speed", "16.0 GT/s PCIe"), "").has_only(&["warn device.pcie mlx5_0"]);
+    check(good().set_pci(&gpu, "current_link_width", "8"), "").has_only(&["warn device.pcie gpu1"]).says("32 GT/s x8");
+    check(good().set_pci(&gpu, "current_link_speed", "2.5 GT/s PCIe"), "").has_only(&[]);
+    check(good().set_pci(&nic, "current_link_width", "8").set_pci(&downstream_port(0, 0), "max_link_width", "8"), "")
+        .has_only(&[]);
+    assert_eq!(
+        check(good().set_pci(&nic, "current_link_speed", "Unknown"), "").status("device.pcie", "mlx5_0"),
+        "skip"
+    );
+}
+
+#[test]
+fn a_nic_whose_nearest_gpu_is_on_another_node_warns() {
+    let machine = Machine::bare();
+    machine.add_nic(0).add_nic(5).add_gpu(1);
+    let run = machine.run("check --stage device");
+    run.has_only(&["warn device.pairing mlx5_1"]);
+    assert_eq!(run.finding("device.pairing", "mlx5_0")["message"], "paired with gpu0, on one NUMA node");
+}
+
+#[test]
+fn acs_that_sends_gpu_traffic_through_the_root_complex_warns() {
+    let bridge = downstream_port(1, 0);
+    check(good().set_acs(&bridge, 0x1d), "")
+        .has_only(&["warn device.acs mlx5_1"])
+        .says(&format!("disable_acs_redir={bridge}"));
+    check(good().set_acs(&bridge, 0x01), "").has_only(&[]);
+    check(good().set_pci(&bridge, "config", [0; 64]), "").has_only(&["unknown device.acs mlx5_1"]);
+}
+
+#[test]
+fn data_direct_needs_its_function_its_acs_bits_and_a_new_libmlx5() {
+    let direct = || {
+        let machine = good();
+        machine.add_data_direct("mlx5_0", 1).add_data_direct("mlx5_1", 0);
+        machine
+    };
+    let run = check(&direct(), "--require data_direct");
+    assert_eq!(
+        run.has_only(&[]).finding("device.data_direct", "mlx5_0")["message"],
+        format!("paired with {}", address(1, 2))
+    );
+    assert_eq!(run.finding("device.pairing", "mlx5_0")["message"], "paired with gpu1, under one PCIe switch");
+    check(direct().set_acs(&downstream_port(0, 1), 0), "").has_only(&["warn device.acs mlx5_1"]).says("0x0015");
+
+    let machine = direct();
+    machine.root.link(&format!("/sys/bus/pci/devices/{}/iommu_group", address(0, 2)), "/sys/kernel/iommu_groups/9");
+    check(&machine, "--require data_direct").has_only(&["fail device.acs mlx5_1"]).says("IOMMU");
+
+    let both = ["fail device.data_direct mlx5_0", "fail device.data_direct mlx5_1"];
+    check(&good(), "--require data_direct").has_only(&both).says("no data_direct DMA function");
+    let machine = good();
+    machine.root.write("/opt/lib/libmlx5.so.1", std::fs::read(STANDINS.join("cuda/libcuda.so.1")).unwrap());
+    check(&machine, "--require data_direct").has_only(&both).says("rdma-core 54");
+}
+
+#[test]
+fn a_missing_path_to_gpu_memory_fails_only_if_it_is_required() {
+    let machine = Machine::with_switches(1);
+    let broken = |words, capability: &str, problem: &str| {
+        let unrequired = machine.tell(words).run("check --stage device");
+        assert_eq!(unrequired.has_only(&[]).report["capabilities"][capability]["state"], "absent");
+        machine.run(&format!("check --stage device --require {capability}")).has_only(&[problem]);
+    };
+    broken("no-dmabuf", "dmabuf", "fail device.dmabuf mlx5_0");
+    broken("closed-driver", "dmabuf", "fail device.dmabuf gpu0");
+    broken("no-gpudirect", "peermem", "fail device.peermem gpu0");
+    machine.root.remove("/sys/module/nvidia_peermem");
+    broken("", "peermem", "fail device.peermem nvidia_peermem");
+}
+
+#[test]
+fn flags_that_would_go_unused_are_refused() {
+    let machine = good();
+    machine.run("check --stage image --device mlx5_0").is_error("device and bandwidth stages");
+    machine.run("check --stage bandwidth --as-user nobody").is_error("device stage");
+    machine.run("check --stage device --pair mlx5_0,mlx5_1").is_error("bandwidth stage");
+}

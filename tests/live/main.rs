@@ -1,0 +1,13 @@
+//! The device and bandwidth stages and `imgvet bench`: on real Soft-RoCE in guests, and on stand-ins for NICs and GPUs.
+
+mod device;
+mod floors;
+mod gpu;
+mod guest;
+pub mod machine;
+mod peers;
+mod rdma;
+mod soft_roce;
+#[path = "../support/mod.rs"]
+pub mod support;
+mod two_ends;

@@ -1,0 +1,266 @@
+/* A libibverbs whose reliable connections join threads of one process, and complete at once. */
+#include "standin.h"
+
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+#undef ibv_query_port
+
+enum { MAX_OBJECTS = 1 << 16, MAX_INLINE = 128, GPU_MEMORY = 2 };
+
+struct device { struct ibv_device public; int index; };
+struct region { struct ibv_mr public; uint64_t start; bool on_gpu; };
+/* Each ring has one thread that fills it and one that empties it. */
+struct ring { _Atomic size_t head, tail; size_t size; };
+struct completions { struct ibv_cq public; struct ring ring; struct ibv_wc *entries; };
+struct receive { uint64_t id; struct ibv_sge piece; };
+struct pair {
+    struct ibv_qp public;
+    struct pair *peer;
+    struct ring ring;
+    struct receive *receives;
+    struct ibv_qp_cap capacity;
+    uint64_t messages;
+};
+
+static struct region *regions[MAX_OBJECTS];
+static struct pair *pairs[MAX_OBJECTS];
+static _Atomic uint32_t last_key, last_pair;
+static bool instant, drops_one, drops_later, corrupts, fails, stalls, shortens, counts;
+/* More than the proof sends, so that a fault falls in the timed part. */
+static const uint64_t LATER = 128;
+
+__attribute__((constructor)) static void listen_to_the_test(void) {
+    instant = told("instant"), drops_one = told("drop-one"), drops_later = told("drop-later");
+    corrupts = told("corrupt-rdma"), fails = told("fail-completion"), stalls = told("stall");
+    shortens = told("shorten"), counts = !told("no-counting");
+}
+
+static void *cuda(const char *name) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    return library ? dlsym(library, name) : NULL;
+}
+
+static void move(uint64_t to, uint64_t from, size_t bytes, bool on_gpu) {
+    if (on_gpu) {
+        int (*copy)(uint64_t, uint64_t, size_t) = cuda("cuMemcpy"), (*finish)(void) = cuda("cuCtxSynchronize");
+        if (copy(to, from, bytes) || finish()) abort();
+    } else if (!instant || !*(char *)to) {
+        /* No byte of imgvet's pattern is zero, so a place that is not zero has had its message. */
+        memcpy((void *)to, (void *)from, bytes);
+        if (corrupts) ((char *)to)[bytes - 1] ^= 0x40;
+    }
+}
+
+static struct region *find(uint32_t key, uint64_t address, size_t bytes) {
+    struct region *region = regions[key % MAX_OBJECTS];
+    return region && address >= region->start && address + bytes <= region->start + region->public.length ? region : NULL;
+}
+
+static void complete(struct ibv_cq *public, uint64_t id, enum ibv_wc_status status, uint32_t bytes) {
+    struct completions *queue = (struct completions *)public;
+    size_t head = atomic_load_explicit(&queue->ring.head, memory_order_relaxed);
+    if (head - queue->ring.tail == queue->ring.size) abort();
+    queue->entries[head % queue->ring.size] = (struct ibv_wc){.wr_id = id, .status = status, .byte_len = bytes};
+    atomic_store_explicit(&queue->ring.head, head + 1, memory_order_release);
+}
+
+static int poll_cq(struct ibv_cq *public, int room, struct ibv_wc *out) {
+    struct completions *queue = (struct completions *)public;
+    size_t tail = atomic_load_explicit(&queue->ring.tail, memory_order_relaxed), head = queue->ring.head;
+    int count = 0;
+    while (count < room && tail != head) out[count++] = queue->entries[tail++ % queue->ring.size];
+    atomic_store_explicit(&queue->ring.tail, tail, memory_order_release);
+    if (!count) sched_yield();
+    return count;
+}
+
+static int post_recv(struct ibv_qp *public, struct ibv_recv_wr *request, struct ibv_recv_wr **bad) {
+    struct pair *pair = (struct pair *)public;
+    for (; (*bad = request); request = request->next) {
+        if (pair->ring.head - pair->ring.tail == pair->ring.size) return ENOMEM;
+        pair->receives[pair->ring.head % pair->ring.size] = (struct receive){request->wr_id, *request->sg_list};
+        pair->ring.head++;
+    }
+    return 0;
+}
+
+static void count_words(struct ibv_context *context, const char *counter, uint64_t bytes) {
+    const char *path = in_root("/sys/class/infiniband/%s/ports/1/counters/port_%s_data", context->device->name, counter);
+    char text[32] = "";
+    if (!read_line(path, text, sizeof text)) return;
+    int file = open(path, O_WRONLY);
+    dprintf(file, "%llu\n", strtoull(text, NULL, 10) + (bytes + 3) / 4);
+    close(file);
+}
+
+static enum ibv_wc_status deliver(struct pair *pair, const struct ibv_send_wr *request) {
+    const struct ibv_sge *local = request->sg_list;
+    uint64_t far = request->wr.rdma.remote_addr, number = ++pair->messages;
+    uint32_t key = request->wr.rdma.rkey, bytes = local->length - (shortens && number > LATER);
+    bool is_received = request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+    struct pair *peer = pair->peer;
+    struct receive receive = {0};
+    if (fails && number > LATER) return IBV_WC_RETRY_EXC_ERR;
+    if (is_received) {
+        for (int tries = 0; peer->ring.head == peer->ring.tail; usleep(100))
+            if (++tries > 50000) return IBV_WC_RNR_RETRY_EXC_ERR;
+        receive = peer->receives[peer->ring.tail % peer->ring.size];
+        peer->ring.tail++;
+        if (request->opcode == IBV_WR_SEND) far = receive.piece.addr, key = receive.piece.lkey;
+    }
+    struct region *ours = find(local->lkey, local->addr, bytes), *theirs = find(key, far, bytes);
+    if (!ours || !theirs) return ours ? IBV_WC_REM_ACCESS_ERR : IBV_WC_LOC_PROT_ERR;
+    bool is_read = request->opcode == IBV_WR_RDMA_READ, is_lost = drops_one ? number == 2 : drops_later && number > LATER;
+    if (!is_lost) move(is_read ? local->addr : far, is_read ? far : local->addr, bytes, ours->on_gpu || theirs->on_gpu);
+    if (is_received) complete(peer->public.recv_cq, receive.id, IBV_WC_SUCCESS, bytes);
+    return IBV_WC_SUCCESS;
+}
+
+static int post_send(struct ibv_qp *public, struct ibv_send_wr *request, struct ibv_send_wr **bad) {
+    struct pair *pair = (struct pair *)public;
+    bool is_read = request->opcode == IBV_WR_RDMA_READ;
+    uint64_t bytes = 0;
+    for (uint32_t posted = 1; (*bad = request); request = request->next, posted++) {
+        bool is_too_long = request->send_flags & IBV_SEND_INLINE && request->sg_list->length > pair->capacity.max_inline_data;
+        if (public->state != IBV_QPS_RTS || posted > pair->capacity.max_send_wr || is_too_long) return EINVAL;
+        if (stalls && pair->messages >= LATER) continue;
+        enum ibv_wc_status status = deliver(pair, request);
+        bytes += request->sg_list->length;
+        if (status || request->send_flags & IBV_SEND_SIGNALED) complete(public->send_cq, request->wr_id, status, 0);
+        if (status) break;
+    }
+    if (counts && public->context->device != pair->peer->public.context->device) {
+        count_words(public->context, is_read ? "rcv" : "xmit", bytes);
+        count_words(pair->peer->public.context, is_read ? "xmit" : "rcv", bytes);
+    }
+    return 0;
+}
+
+/* Like the real one, it leaves out a device whose node cannot be seen. */
+struct ibv_device **ibv_get_device_list(int *count) {
+    static struct device devices[64];
+    struct ibv_device **list = calloc(65, sizeof *list);
+    char name[IBV_SYSFS_NAME_MAX];
+    int found = 0;
+    for (int index = 0; index < 64 && !told("no-provider"); index++) {
+        if (!read_line(in_root("/sys/class/infiniband_verbs/uverbs%d/ibdev", index), name, sizeof name)) continue;
+        if (access(in_root("/dev/infiniband/uverbs%d", index), F_OK)) continue;
+        strcpy(devices[index].public.name, name);
+        devices[index].index = index;
+        list[found++] = &devices[index].public;
+    }
+    if (told("no-provider")) fputs("libibverbs: Warning: couldn't load driver 'libmlx5-rdmav34.so'\n", stderr);
+    if (count) *count = found;
+    return list;
+}
+
+void ibv_free_device_list(struct ibv_device **list) { free(list); }
+const char *ibv_get_device_name(struct ibv_device *device) { return device->name; }
+const char *ibv_wc_status_str(enum ibv_wc_status status) {
+    return status == IBV_WC_RETRY_EXC_ERR ? "transport retry counter exceeded" : "another error";
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device) {
+    if (told("crash-open")) abort();
+    while (told("hang-open")) pause();
+    int node = open(in_root("/dev/infiniband/uverbs%d", ((struct device *)device)->index), O_RDWR);
+    if (node < 0) return NULL;
+    struct ibv_context *context = calloc(1, sizeof *context);
+    *context = (struct ibv_context){
+        .device = device, .cmd_fd = node, .ops = {.poll_cq = poll_cq, .post_send = post_send, .post_recv = post_recv}};
+    return context;
+}
+
+int ibv_close_device(struct ibv_context *context) { return close(context->cmd_fd); }
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attributes) {
+    *attributes = (struct ibv_device_attr){.max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16};
+    return 0;
+}
+
+int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv_port_attr *compatible) {
+    struct ibv_port_attr *attributes = (struct ibv_port_attr *)compatible;
+    attributes->state = IBV_PORT_ACTIVE, attributes->active_mtu = IBV_MTU_4096, attributes->max_msg_sz = 1 << 30;
+    attributes->flags = told("shared-lid") ? IBV_QPF_GRH_REQUIRED : 0;
+    attributes->lid = ((struct device *)context->device)->index + 1;
+    return 0;
+}
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context) {
+    struct ibv_pd *domain = calloc(1, sizeof *domain);
+    domain->context = context;
+    return domain;
+}
+
+/* Nothing is freed, since the other end's thread may still be looking at it. */
+int ibv_dealloc_pd(struct ibv_pd *domain) { return 0; }
+int ibv_destroy_cq(struct ibv_cq *queue) { return 0; }
+int ibv_destroy_qp(struct ibv_qp *pair) { return 0; }
+
+static struct ibv_mr *add_region(struct ibv_pd *domain, uint64_t start, size_t bytes, bool on_gpu) {
+    struct region *region = calloc(1, sizeof *region);
+    uint32_t key = ++last_key;
+    *region = (struct region){{.pd = domain, .length = bytes, .lkey = key, .rkey = key}, start, on_gpu};
+    regions[key % MAX_OBJECTS] = region;
+    return &region->public;
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *address, size_t bytes, uint64_t iova, unsigned flags) {
+    int (*attribute)(void *, int, uint64_t) = cuda("cuPointerGetAttribute");
+    unsigned kind = 0;
+    bool on_gpu = attribute && !attribute(&kind, 2, (uint64_t)address) && kind == GPU_MEMORY;
+    while (told("hang-register")) pause();
+    if (on_gpu && (told("deaf-peermem") || access(in_root("/sys/module/nvidia_peermem"), F_OK))) return refuse(EFAULT);
+    record("ibv_reg_mr %s%s\n", on_gpu ? "gpu" : "host", flags & IBV_ACCESS_RELAXED_ORDERING ? " relaxed" : "");
+    return add_region(domain, iova, bytes, on_gpu);
+}
+
+/* Holds the file to what the kernel does: a dma-buf that is large enough, at the same place in a page as the iova. */
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *domain, uint64_t offset, size_t bytes, uint64_t iova, int file, int flags) {
+    char link[64], name[PATH_MAX] = "";
+    if (told("no-dmabuf")) return refuse(EOPNOTSUPP);
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+    if (readlink(link, name, sizeof name - 1) < 0) return refuse(EBADF);
+    off_t size = lseek(file, 0, SEEK_END);
+    if (!strstr(name, "dmabuf") || size < (off_t)(offset + bytes) || (offset ^ iova) % getpagesize()) return refuse(EINVAL);
+    record("ibv_reg_dmabuf_mr %s of %lld bytes\n", name, (long long)size);
+    return add_region(domain, iova, bytes, true);
+}
+
+int ibv_dereg_mr(struct ibv_mr *region) {
+    regions[region->lkey % MAX_OBJECTS] = NULL;
+    return 0;
+}
+
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *user, struct ibv_comp_channel *channel, int vector) {
+    struct completions *queue = calloc(1, sizeof *queue);
+    queue->public.context = context, queue->ring.size = size, queue->entries = calloc(size, sizeof *queue->entries);
+    return &queue->public;
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *wanted) {
+    if (wanted->cap.max_inline_data > MAX_INLINE) return refuse(EINVAL);
+    struct pair *pair = calloc(1, sizeof *pair);
+    pair->public.context = domain->context, pair->public.send_cq = wanted->send_cq, pair->public.recv_cq = wanted->recv_cq;
+    pair->public.qp_num = ++last_pair, pair->capacity = wanted->cap, pair->ring.size = wanted->cap.max_recv_wr;
+    pair->receives = calloc(pair->ring.size, sizeof *pair->receives);
+    pairs[pair->public.qp_num % MAX_OBJECTS] = pair;
+    return &pair->public;
+}
+
+int ibv_modify_qp(struct ibv_qp *public, struct ibv_qp_attr *attributes, int fields) {
+    struct pair *pair = (struct pair *)public;
+    if (attributes->qp_state != public->state + 1) return EINVAL;
+    if (fields & IBV_QP_PKEY_INDEX) record("pkey index %d\n", attributes->pkey_index);
+    if (fields & IBV_QP_DEST_QPN) {
+        pair->peer = pairs[attributes->dest_qp_num % MAX_OBJECTS];
+        struct device *peer = pair->peer ? (struct device *)pair->peer->public.context->device : NULL;
+        if (attributes->ah_attr.is_global != told("shared-lid")) return EINVAL;
+        if (!peer || attributes->ah_attr.dlid != peer->index + 1) return ETIMEDOUT;
+    }
+    public->state = attributes->qp_state;
+    return 0;
+}
