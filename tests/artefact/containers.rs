@@ -164,3 +164,28 @@ fn a_block_device_is_read_with_its_own_sector_size() {
         assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["target"]["kernel"], "6.1.0-47-amd64");
     }
 }
+
+/// mkfs lays files out more simply than Linux does, and leaves no log to replay.
+#[test]
+#[ignore = "needs root, a loop device and a kernel with XFS"]
+fn what_linux_wrote_is_read_even_if_it_was_never_unmounted() {
+    let (shop, root) = (Workshop::new(), real_image("debian13"));
+    let directory = check(&root, &["--require", "data_direct"]);
+    let script = r#"
+        mkdir "$4"; mount -o loop "$2" "$4"; cp -a "$1/." "$4"
+        # A database in scattered pieces, whose last change is only in the log.
+        status=$4/var/lib/dpkg/status
+        for ((block = $(stat -c %s "$status") / 4096; block >= 0; block--)); do
+            dd status=none if="$status" of="$status.new" bs=4096 skip=$block seek=$block count=1 conv=notrunc,fsync
+        done
+        : >"$status"; sync -f "$4"; mv "$status.new" "$status"; sync "${status%/*}"
+        cp --sparse=always "$2" "$3"; umount "$4""#;
+    for command in ["mkfs.xfs -q", "mke2fs -q -t ext4"] {
+        let (clean, dirty) = (shop.formatted(1024, command), shop.fresh_path());
+        sh(r#"unshare --mount bash -ec "$5" sh "${@:1:4}""#, &[&root, &clean, &dirty, &shop.fresh_path(), &script]);
+        for disk in [clean, dirty] {
+            assert_eq!(judgement(&check(&disk, &["--require", "data_direct"])), judgement(&directory), "{command}");
+            fs::remove_file(disk).unwrap();
+        }
+    }
+}

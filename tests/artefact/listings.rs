@@ -93,6 +93,7 @@ fn a_list_reads_the_same_however_it_was_saved() {
         notes.replace('\n', " \n\n  ").into_bytes(),
         notes.replace("zlib1g/", "# ours\n\x1b[32mZlib1g\x1b[0m/").into_bytes(),
         notes.replace("Listing...", "\rListing... Done").into_bytes(),
+        notes.replace("Listing...", "```text").into_bytes(),
         logged.into_bytes(),
     ] {
         assert_eq!(check_bom(&shop, &shop.file(saved), notes_bom()).has_only(&[]).status("os.release", "os"), "pass");

@@ -37,6 +37,7 @@ pub enum Row {
 pub fn is_noise(line: &str) -> bool {
     let starts = [
         "#",
+        "```",
         "Listing...",
         "WARNING: apt does not",
         "N: ",

@@ -5,3 +5,4 @@ mod drift;
 mod fixture;
 mod keys;
 mod repos;
+mod stack;
