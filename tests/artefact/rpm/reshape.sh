@@ -23,17 +23,23 @@ place() {
     xz -dcf "$1" | sed "s/vermagic=$debian/vermagic=$3/" | xz -0 --check=crc32 >"$2"
 }
 
-for name in mlx5_ib ib_uverbs ib_umad rdma_ucm; do
-    modprobe -d "$from" -S "$debian" -C /dev/null --show-depends "$name"
-done | awk '$1 == "insmod" { print $2 }' | sort -u | while read -r file; do
-    inside=${file#*/"$debian"/}
-    place "$file" "$modules/${inside%.xz}.xz" "$release"
+index=$from/lib/modules/$debian/modules
+mapfile -t own < <(grep -E '^(updates/|[^:]*/(mlx5_ib|ib_umad|rdma_ucm)\.ko)' "$index.dep" | grep -oE 'kernel/[^: ]+' | sort -u)
+for file in "${own[@]}"; do
+    place "${index%/*}/$file" "$modules/${file%.xz}.xz" "$release"
 done
-cp "$from/lib/modules/$debian"/modules.{builtin,builtin.modinfo,order} "$modules"
+cp "$index".{builtin,builtin.modinfo,order} "$modules"
 cp "$from/boot/config-$debian" "$modules/config"
 cp "$from/boot/vmlinuz-$debian" "$modules/vmlinuz"
 symvers=$from/usr/src/linux-headers-$debian/Module.symvers
-[[ ! -f $symvers ]] || gzip -1 <"$symvers" >"$modules/symvers.gz"
+if [[ -f $symvers ]]; then
+    cat "$symvers"
+else
+    # With no headers, what the kernel exports is what its own modules import from no other module.
+    for file in "${own[@]}"; do modprobe --show-modversions "${index%/*}/$file"; done | sort -u |
+        awk 'FNR == NR { theirs[substr($2, 8)]; next } !($2 in theirs) { print $0 "\tvmlinux\tEXPORT_SYMBOL\t" }' \
+            "$index.symbols" -
+fi | gzip -1 >"$modules/symvers.gz"
 
 # A kmod package, built for an earlier kernel and linked into this one as weak-modules does it.
 weak() {
@@ -72,15 +78,16 @@ for build in "$from"/var/lib/dkms/nvidia-current-open/[0-9]*; do
     echo nvidia-peermem >etc/modules-load.d/nvidia-peermem.conf
 done
 
-# These two tools follow absolute links on this machine, so the links are relative while they run.
-for link in "$modules"/weak-updates/kmod/*; do ln -sfr "$PWD$(readlink "$link")" "$link"; done
-depmod -b "$PWD" -C "$PWD/etc/depmod.d" "$release"
+# These two tools follow absolute links, so a private mount shows them the new modules at /lib/modules.
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-dracut --quiet --conf /dev/null --confdir "$scratch" --tmpdir "$scratch" --no-hostonly --kernel-only --gzip \
-    --modules kernel-modules --kmoddir "$PWD/lib/modules/$release" --drivers 'mlx5_ib ib_umad' \
-    --include "$PWD/etc/modprobe.d" /etc/modprobe.d "$PWD/boot/initramfs-$release.img" "$release" >&2
-for link in "$modules"/weak-updates/kmod/*; do ln -sf "/lib/modules/$earlier/extra/kmod/${link##*/}" "$link"; done
+# shellcheck disable=SC2016
+unshare --map-root-user --mount bash -ec 'mount -t overlay -o "lowerdir=$PWD/usr/lib:/usr/lib" overlay /usr/lib
+    depmod -b "$PWD" -C "$PWD/etc/depmod.d" "$0"
+    mount --bind usr/lib/modules /usr/lib/modules
+    dracut --quiet --conf /dev/null --confdir "$1" --tmpdir "$1" --no-hostonly --kernel-only --gzip \
+        --modules kernel-modules --drivers "mlx5_ib ib_umad" --include "$PWD/etc/modprobe.d" /etc/modprobe.d \
+        "$PWD/boot/initramfs-$0.img" "$0"' "$release" "$scratch" >&2
 touch usr/bin/dracut
 echo /usr/lib64 >etc/ld.so.conf
 ldconfig -r "$PWD"

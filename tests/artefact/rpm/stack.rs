@@ -1,7 +1,5 @@
 //! The driver stack of a real kernel, laid out as RHEL lays it out.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use super::fixture::*;
@@ -23,7 +21,6 @@ impl Shaped {
         let version = release.trim_end_matches(".x86_64");
         alma.rpm("-e --justdb kernel kernel-core nvidia-driver nvidia-driver-libs nvidia-fabric-manager");
         alma.install(&[&[format!("kernel {version}").as_str(), &format!("kernel-core {version}")], packages].concat());
-        alma.write("/etc/security/limits.d/rdma.conf", "* - memlock unlimited\n");
         let bom = json!({
             "os": { "id": "almalinux", "version": "9.4", "arch": "x86_64" }, "rdma": { "stack": "inbox" },
             "kernel": { "package": "kernel", "pin": version }, "capabilities": capabilities,
@@ -36,8 +33,12 @@ impl Shaped {
         self.alma.check_bom(self.bom.clone())
     }
 
-    fn modules(&self, path: &str) -> String {
-        format!("/usr/lib/modules/{}/{path}", self.release)
+    /// Judges a copy of the root after a script has run in it, with the kernel's release as `$release`.
+    fn after(&self, script: &str) -> Run {
+        let copy = self.alma.shop.copy(&self.alma.path());
+        let script = format!(r#"cd "$1"; release=$2; modules=lib/modules/$2; earlier=${{2/-2/-1}}; {script}"#);
+        sh(&script, &[&copy, &self.release]);
+        check(copy, &["--bom", &self.alma.document("bom.json", self.bom.clone())])
     }
 
     /// Asserts that the root on XFS, with /boot apart, in a VHD, is judged as the directory is.
@@ -54,19 +55,43 @@ impl Shaped {
 
 #[test]
 fn a_root_shaped_like_rhel_passes_until_one_thing_is_broken() {
-    let shaped = Shaped::new("debian13", &[], &["data_direct"]);
-    let Shaped { alma, release, .. } = &shaped;
+    let shaped = Shaped::new("debian13", &[], &[]);
     let run = shaped.check();
-    println!("{}", run.stdout);
-    run.has_only(&[]);
+    for (check, subject) in [("kernel.bootloader", &*shaped.release), ("modules.link", "ib_umad"), ("rdma.provider", "mlx5")] {
+        assert_eq!(run.has_only(&[]).status(check, subject), "pass");
+    }
+    let rewrite = |file: &str, tool: &str, edit: &str| {
+        format!("file=$(echo {file}); {tool} -dc $file | LC_ALL=C sed -E '{edit}' | {tool} >new; mv new $file")
+    };
+    let kmod = "lib/modules/$earlier/extra/kmod/ib_umad.ko.xz";
+    for (script, problem, words) in [
+        ("rm -r lib/modules/$earlier", "fail modules.index RELEASE", "weak-updates"),
+        (&rewrite(kmod, "xz", r"s/....(\x00{4}ib_register_client)/CRC!\1/"), "fail modules.link ib_umad", "ib_register_client"),
+        (&rewrite(kmod, "xz", "s/author=Roland/author=Nobody/"), "fail modules.initramfs ib_umad", "dracut"),
+        ("rm boot/initramfs-*", "fail kernel.initramfs RELEASE", "dracut --force"),
+        (r#"sed -i "s/$release/0-rescue/" boot/grub2/grubenv"#, "fail kernel.bootloader RELEASE", "0-rescue"),
+        ("sed -i s/iommu.passthrough=1// boot/loader/entries/*", "fail kernel.arguments iommu.passthrough=1", "grubby"),
+        ("rm usr/lib64/libibverbs/*", "fail rdma.provider mlx5", "libmlx5"),
+    ] {
+        shaped.after(script).has_only(&[&problem.replace("RELEASE", &shaped.release)]).says(words);
+    }
     shaped.assert_same_on_a_disk();
 }
 
 #[test]
 #[ignore = "needs NVIDIA's DKMS build"]
 fn so_does_one_with_nvidias_driver_in_extra() {
-    let shaped = Shaped::new("debian12-peermem", &["dkms 3.2-1.el9"], &["peermem", "dmabuf"]);
-    let run = shaped.check();
-    run.has_only(&[]);
+    let shaped = Shaped::new("debian12-peermem", &["dkms 3.2-1.el9", "kernel-devel 6.1.0-2"], &["peermem"]);
+    assert_eq!(shaped.check().has_only(&[]).report["capabilities"]["peermem"]["state"], "present");
+    // What DKMS calls installed-weak: built for the earlier kernel alone, and linked into this one.
+    let weak = shaped.after(
+        r#"(cd var/lib/dkms/nvidia/[0-9]*; mv "$release" "$earlier"); link=var/lib/dkms/nvidia/kernel-$release-x86_64
+        ln -s "$(readlink "$link" | sed "s/$release/$earlier/")" "${link/$release/$earlier}"; rm "$link"
+        mv "$modules"/extra/* "lib/modules/$earlier/extra"; ln -sr "lib/modules/$earlier"/extra/*.xz "$modules/weak-updates"
+        ln -sfr "lib/modules/$earlier"/extra/kmod/* "$modules/weak-updates/kmod"; depmod -b . -C etc/depmod.d "$release""#,
+    );
+    let lost = shaped.after("rm -r var/lib/dkms/nvidia/[0-9]*/$release");
+    lost.has_only(&["fail dkms.build nvidia"]);
+    weak.has_only(&[]);
     shaped.assert_same_on_a_disk();
 }
