@@ -57,17 +57,23 @@ impl Shaped {
 fn a_root_shaped_like_rhel_passes_until_one_thing_is_broken() {
     let shaped = Shaped::new("debian13", &[], &[]);
     let run = shaped.check();
-    for (check, subject) in [("kernel.bootloader", &*shaped.release), ("modules.link", "ib_umad"), ("rdma.provider", "mlx5")] {
+    for (check, subject) in
+        [("kernel.bootloader", &*shaped.release), ("modules.link", "ib_umad"), ("rdma.provider", "mlx5")]
+    {
         assert_eq!(run.has_only(&[]).status(check, subject), "pass");
     }
-    let rewrite = |file: &str, tool: &str, edit: &str| {
-        format!("file=$(echo {file}); {tool} -dc $file | LC_ALL=C sed -E '{edit}' | {tool} >new; mv new $file")
+    let rewrite = |edit: &str| {
+        let kmod = "lib/modules/$earlier/extra/kmod/ib_umad.ko.xz";
+        format!("xz -dc {kmod} | LC_ALL=C sed -E '{edit}' | xz >new; mv new {kmod}")
     };
-    let kmod = "lib/modules/$earlier/extra/kmod/ib_umad.ko.xz";
     for (script, problem, words) in [
         ("rm -r lib/modules/$earlier", "fail modules.index RELEASE", "weak-updates"),
-        (&rewrite(kmod, "xz", r"s/....(\x00{4}ib_register_client)/CRC!\1/"), "fail modules.link ib_umad", "ib_register_client"),
-        (&rewrite(kmod, "xz", "s/author=Roland/author=Nobody/"), "fail modules.initramfs ib_umad", "dracut"),
+        (
+            &(rewrite(r"s/....(\x00{4}ib_register_client)/CRC!\1/") + "; sed -i /^initrd/d boot/loader/entries/*"),
+            "fail modules.link ib_umad",
+            "ib_register_client",
+        ),
+        (&rewrite("s/author=Roland/author=Nobody/"), "fail modules.initramfs ib_umad", "dracut"),
         ("rm boot/initramfs-*", "fail kernel.initramfs RELEASE", "dracut --force"),
         (r#"sed -i "s/$release/0-rescue/" boot/grub2/grubenv"#, "fail kernel.bootloader RELEASE", "0-rescue"),
         ("sed -i s/iommu.passthrough=1// boot/loader/entries/*", "fail kernel.arguments iommu.passthrough=1", "grubby"),
