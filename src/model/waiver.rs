@@ -34,7 +34,7 @@ fn any_subject() -> String {
 
 impl Waiver {
     pub fn names(&self, finding: &Finding) -> bool {
-        glob(&self.check, &finding.check) && glob(&self.subject, &finding.subject)
+        glob(&self.check, &finding.check) && glob(&self.subject.to_lowercase(), &finding.subject.to_lowercase())
     }
 
     pub fn is_expired(&self, now: Timestamp) -> bool {

@@ -142,3 +142,18 @@ fn a_keyring_that_sources_share_fails_once() {
     lab.root.remove(KEYRING);
     only(&lab.check(&["--online"]), "fail", "sources.keyring", "does not exist");
 }
+
+#[test]
+fn sources_past_a_limit_are_unknown() {
+    let words = |prefix: &str, count| (0..count).map(|number| format!("{prefix}{number} ")).collect::<String>();
+    let stanza = |rest: String| format!("Types: deb\nURIs: file:/a\nSuites: {}\n{rest}\n\n", words("s", 64));
+    for (text, limit) in [
+        (stanza("Components: main".into()).repeat(32), "2000 entries"),
+        (stanza(format!("Components: {}\nArchitectures: {}", words("c", 64), words("a", 64))), "20000 package lists"),
+        (stanza(format!("Components: main\nSigned-By: {}", words("/keyring", 30_000))), "bytes"),
+    ] {
+        let root = Root::debian();
+        root.write("/etc/apt/sources.list.d/many.sources", text);
+        only(&root.check(&["--only=sources.*"]), "unknown", "sources.syntax", limit);
+    }
+}

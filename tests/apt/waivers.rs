@@ -19,7 +19,7 @@ fn lacking_hello(waivers: &[Value], arguments: &[&str]) -> Run {
 #[test]
 fn a_waiver_turns_its_own_failure_into_a_strict_pass() {
     lacking_hello(&[], &[]).has_only(&[MISSING]);
-    for waiver in [waiver("packages.version", "hello", "2999-01-01"), waiver("Packages.*", "h*", "2999-01-01")] {
+    for waiver in [waiver("packages.version", "hello", "2999-01-01"), waiver("Packages.*", "H*", "2999-01-01")] {
         let run = lacking_hello(&[waiver], &["--strict"]);
         run.has_only(&["waived packages.version hello"]).says("the node agent installs it");
         assert!(run.stderr.contains("1 waived"), "{}", run.stderr);

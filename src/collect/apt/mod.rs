@@ -20,7 +20,7 @@ mod verifier;
 use rayon::prelude::*;
 
 use self::keys::Keyrings;
-use self::sources::{MAX_ENTRIES, Parsed};
+use self::sources::Parsed;
 use self::survey::Survey;
 use self::transport::Transport;
 use crate::image::{Image, NULL_DEVICE};
@@ -56,8 +56,8 @@ fn settings(image: &Image, packages: Option<&Packages>, policy: &Policy) -> Evid
     let mut parsed = Parsed::default();
     for path in files::with_parts(image, &config, ["sourcelist", "sourceparts"], &["list", "sources"])? {
         parsed.read(&path, &files::text(image, &path)?.unwrap_or_default(), &architectures[0]);
-        if parsed.entries.len() > MAX_ENTRIES {
-            return Err(Unreadable::new(path, format!("the image has more than {MAX_ENTRIES} source entries")));
+        if let Some(excess) = parsed.excess() {
+            return Err(Unreadable::new(path, excess));
         }
     }
     problems.append(&mut parsed.problems);

@@ -8,7 +8,9 @@ use crate::model::apt::sources::{Entry, Location, Problem};
 use crate::model::apt::uri::Uri;
 
 /// A stanza multiplies its types, URIs, suites and components, so a small file can ask for a great deal.
-pub const MAX_ENTRIES: usize = 2000;
+const MAX_ENTRIES: usize = 2000;
+const MAX_LISTS: usize = 20_000;
+const MAX_ENTRY_BYTES: usize = 16 << 20;
 const MAX_WORDS: usize = 64;
 
 /// deb822 fields and the one-line options that they stand for. apt has no field for `allow-insecure`.
@@ -29,19 +31,39 @@ const PLAIN_FIELDS: [&str; 8] = [
 pub struct Parsed {
     pub entries: Vec<Entry>,
     pub problems: Vec<Problem>,
+    lists: usize,
+    bytes: usize,
 }
 
 impl Parsed {
+    /// The limit that the entries have gone past, after which no more are read.
+    pub fn excess(&self) -> Option<String> {
+        let limits = [
+            (self.entries.len(), MAX_ENTRIES, "entries"),
+            (self.lists, MAX_LISTS, "package lists"),
+            (self.bytes, MAX_ENTRY_BYTES, "bytes"),
+        ];
+        let (_, limit, unit) = limits.into_iter().find(|(number, limit, _)| number > limit)?;
+        Some(format!("the sources come to more than {limit} {unit}"))
+    }
+
+    fn add(&mut self, entry: Entry) {
+        self.lists += entry.components.len() * entry.architectures(&[]).len().max(1);
+        let texts = entry.options.values().chain(&entry.components).chain([&entry.uri.path, &entry.suite]);
+        self.bytes += texts.map(String::len).sum::<usize>();
+        self.entries.push(entry);
+    }
+
     /// apt stops at a file's first problem. The entries after it are still read, for the BOM's rules to judge.
     pub fn read(&mut self, path: &str, text: &str, native: &str) {
         let at = |line| Location { path: path.into(), line };
         let mut first_problem = None;
         let mut add = |line, entries: Result<Vec<Entry>, String>| {
             match entries {
-                Ok(entries) => self.entries.extend(entries),
+                Ok(entries) => entries.into_iter().for_each(|entry| self.add(entry)),
                 Err(cause) => drop(first_problem.get_or_insert(Problem { at: at(line), cause })),
             }
-            self.entries.len() <= MAX_ENTRIES
+            self.excess().is_none()
         };
         if path.ends_with(".sources") {
             let (stanzas, stray) = stanzas(text);
