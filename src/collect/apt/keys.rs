@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use rayon::prelude::*;
+
 use super::files;
 use crate::collect::openpgp::{Keyring, before_damage, encoding};
 use crate::image::{Image, Kind};
@@ -67,7 +69,7 @@ impl<'a> Keyrings<'a> {
             drop(parsed);
             slot.get_or_init(|| self.load(&path, is_sqv, is_named)).clone()
         };
-        if is_named { signed_by.files } else { self.trusted(is_sqv)? }.into_iter().map(load).collect()
+        if is_named { signed_by.files } else { self.trusted(is_sqv)? }.into_par_iter().map(load).collect()
     }
 
     /// Debian 13's apt no longer reads trusted.gpg unless it is told to.
