@@ -13,7 +13,7 @@ use super::{compare, logs, this_run};
 use crate::interrupt;
 use crate::model::report::Report;
 use crate::model::text::decode;
-use crate::report::{Format, Render};
+use crate::report::{Format, Render, without_commands};
 
 /// Set once every file holds this run's report, which a closed stdout is then no reason to destroy.
 static FILES_ARE_FRESH: AtomicBool = AtomicBool::new(false);
@@ -158,7 +158,8 @@ pub fn print(text: &str) -> miette::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A line on stderr. If that is closed too, there is nowhere left to say so.
-pub fn note(line: &str) {
-    let _ = writeln!(anstream::stderr(), "{line}");
+/// Lines on stderr. If that is closed too, there is nowhere left to say so.
+pub fn note(text: &str) {
+    let lines: String = text.lines().map(|line| without_commands(line) + "\n").collect();
+    let _ = anstream::stderr().write_all(lines.as_bytes());
 }

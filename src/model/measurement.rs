@@ -65,3 +65,8 @@ pub fn members(object: Value) -> BTreeMap<String, Value> {
     let Value::Object(members) = object else { return BTreeMap::new() };
     members.into_iter().filter(|(_, value)| !value.is_null()).collect()
 }
+
+/// A value as text, with no quotes around a string.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}

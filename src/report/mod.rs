@@ -16,6 +16,7 @@ pub mod text;
 use crate::model::report::Verdict;
 use crate::model::text::steers;
 use page::Page;
+pub use page::without_commands;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -146,6 +146,11 @@ pub fn details(finding: &Finding) -> impl Iterator<Item = (&'static str, &str)> 
 /// log reader takes for a command.
 pub fn shown(text: &str) -> String {
     let text = printable(text).replace('\u{fffe}', "\\u{fffe}").replace('\u{ffff}', "\\u{ffff}");
-    let text = text.replace("##vso[", "##vso\\[").replace("##[", "##\\[");
-    if text.trim_start().starts_with("::") { format!("\\{text}") } else { text }
+    without_commands(&text)
+}
+
+/// A line on which neither Azure Pipelines nor GitHub Actions will act.
+pub fn without_commands(line: &str) -> String {
+    let line = line.replace("##vso[", "##vso\\[").replace("##[", "##\\[");
+    if line.trim_start().starts_with("::") { format!("\\{line}") } else { line }
 }

@@ -52,7 +52,7 @@ fn table(section: &Section, verbose: bool) -> Vec<String> {
     let bold = Style::new().bold();
     let rest = (kept < all.len()).then(|| format!("  and {} more, which --verbose lists", all.len() - kept));
     let title = format!("{bold}{}{bold:#}", shown(&section.title));
-    let note = section.note.as_ref().map(|note| format!("  {note}"));
+    let note = section.note.as_ref().map(|note| format!("  {}", shown(note)));
     [title].into_iter().chain(rows.iter().map(line)).chain(rest).chain(note).collect()
 }
 

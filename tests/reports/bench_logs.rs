@@ -79,6 +79,11 @@ fn perftests_json_gives_what_its_text_gives() {
         assert_eq!(figures(text.has_only(&[])), [expected]);
         assert_eq!(text.report["measurements"], json.report["measurements"]);
         assert_eq!(figures(&open(logs[1].replace('"', "").replace("\n}", ",\n}"))), [expected], "as before 24.01");
+        let one_line = logs[1].replace('\n', "").replace("}}", "},}").replace(": 1024", ": \"1024.0\"");
+        assert_eq!(
+            open(format!("```json\n// from node-1\n{one_line}\n```\n")).report["measurements"],
+            json.report["measurements"]
+        );
     }
 }
 
@@ -146,7 +151,13 @@ fn nvbandwidths_matrices_become_figures_by_gpu() {
 fn a_log_is_read_as_pipelines_and_editors_keep_it() {
     for log in [WRITE, LATENCY[0], NVBANDWIDTH] {
         let stamped: String = log.lines().map(|line| format!("2026-01-02T03:04:05.6Z {line}\n")).collect();
-        for kept in [stamped, log.replace('\n', "\r\n\r\n"), format!("\u{feff}{log}"), log.to_uppercase()] {
+        for kept in [
+            stamped,
+            log.replace('\n', "\r\n\r\n"),
+            format!("\u{feff}{log}"),
+            log.to_uppercase(),
+            log.replace(' ', "\u{a0}"),
+        ] {
             assert_eq!(figures(open(&kept).has_only(&[])), figures(&open(log)), "{kept}");
         }
     }
@@ -176,6 +187,13 @@ fn check_adds_the_figures_to_its_report() {
     assert_eq!(figures(root.check(&["--bench-log", &log]).has_only(&[])), ["rdma.write rxe0 65536 0.0369 Gb/s"]);
     root.check(&["--bench-log", &notes]).is_error("holds no output of perftest or nvbandwidth");
     root.check(&["--nccl-log", &log]).is_error("holds no output of nccl-tests");
+}
+
+#[test]
+fn a_log_of_too_many_figures_is_refused() {
+    let perftest = WRITE[..WRITE.find(" 65536 ").unwrap()].to_owned() + &"1 1 1 1 1\n".repeat(100_001);
+    open(perftest).is_error("more than 100000 figures");
+    open("Out of bounds values : 0 OK\nnThread\n".repeat(10_002)).is_error("10000 runs");
 }
 
 #[test]

@@ -101,6 +101,7 @@ fn figures_of_another_method_or_machine_are_never_equal() {
         ("/measurements/0/method/tool", json!("perftest"), "tool"),
         ("/measurements/0/method/settings/mtu", json!(1024), "mtu"),
         ("/measurements/0/method/settings/qps", json!(8), "qps"),
+        ("/measurements/0/verified", json!(false), "verified"),
         ("/inventory/arch", json!("amd64"), "machine"),
     ] {
         let candidate = changed(pointer, value);
@@ -236,6 +237,16 @@ fn several_runs_show_the_noise_that_one_hides() {
     }
     imgvet(directories.iter().chain([&&*b[0]])).is_error("is also an input");
     assert_eq!(imgvet(["report", &b[0]]).code, 0);
+}
+
+#[test]
+fn one_run_a_side_cannot_settle_a_software_figure() {
+    let soft = |speed| {
+        let mut report = measuring(&around(speed));
+        report["measurements"][0]["method"]["software"] = true.into();
+        report
+    };
+    assert_eq!([0.46, 0.40, 0.2].map(|speed| compare(&soft(0.46), &soft(speed)).code), [3, 3, 1]);
 }
 
 #[test]

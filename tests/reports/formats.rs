@@ -115,7 +115,12 @@ fn text_stays_text_in_every_format() {
         let run = render(&hostile(), format);
         assert_eq!(run.code, 1, "{}", run.stderr);
         assert_inert(format, &run.stdout);
+        assert_inert("text", &run.stderr);
     }
+    let root = Root::debian();
+    let refused =
+        root.check(&["--bom", &root.beside("bom.json", format!("{{ \"schema\": 1, {}: 1 }}", json!(HOSTILE)))]);
+    assert_inert("text", &refused.is_error("bom.json:1").stderr);
     assert_eq!(render(&hostile(), "json").report["findings"][0]["subject"], HOSTILE);
 }
 

@@ -5,6 +5,7 @@ pub mod support;
 
 mod bench_logs;
 mod browser;
+mod capture;
 mod compare;
 mod delivery;
 mod fixture;

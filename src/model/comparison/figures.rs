@@ -126,6 +126,12 @@ pub fn compare(baseline: &Side, candidate: &Side, options: &Options) -> Vec<Figu
         if let (Some(before), Some(after)) = (before, after) {
             figure.differences = pairing::differences(before[0], after[0], options);
             figure.differences.extend(other_machine.then(|| ("machine".into(), "other GPUs, NICs or CPUs".into())));
+            // nccl-tests has a finding of its own for that.
+            let is_unproven =
+                before[0].verified && after.iter().any(|run| !run.verified && run.method.tool == first.method.tool);
+            if is_unproven && !first.name.starts_with("nccl.") && !options.ignores("verified") {
+                figure.differences.push(("verified".into(), "true against false".into()));
+            }
             let verdict = weigh(&mut figure, before, after, options.tolerance / 100.0, family);
             figure.verdict = if figure.differences.is_empty() { verdict } else { Outcome::NotComparable };
         }

@@ -5,6 +5,8 @@ mod figures;
 mod judgement;
 mod pairing;
 mod side;
+#[cfg(test)]
+mod simulation;
 mod statistics;
 mod system;
 

@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use serde_json::Value;
-
 use super::system::side_by_side;
 use super::{Options, Side};
-use crate::model::measurement::Measurement;
+use crate::model::measurement::{Measurement, plain};
 
 /// The same measurement from each run of one side. Never empty.
 pub type Runs<'a> = Vec<&'a Measurement>;
@@ -14,7 +12,6 @@ pub type Runs<'a> = Vec<&'a Measurement>;
 /// Everything about how a figure was made that `--ignore` has not set aside, by name.
 fn method(measurement: &Measurement, options: &Options) -> BTreeMap<String, String> {
     let method = &measurement.method;
-    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     let settings = method.settings.iter().filter(|_| !options.ignores("settings"));
     let parts = [
         ("tool", Some(method.tool.clone())),

@@ -11,7 +11,11 @@ const TAIL: f64 = 0.025;
 const FEW_SAMPLES: usize = 3;
 const UNSAMPLED: Variance = Variance { size: 0.0075 * 0.0075, freedom: 4.0 };
 /// A CPU that plays the NIC runs at another speed each time, which no single run can show.
-const SOFTWARE_DRIFT: Variance = Variance { size: 0.1 * 0.1, freedom: 4.0 };
+const SOFTWARE_DRIFT: f64 = 0.1;
+/// Samples that scatter by more than this are of a disturbed machine, and a disturbance outlasts a run.
+const STEADY: f64 = 0.03;
+/// An assumed drift counts for as much as this many further runs.
+const DRIFT_FREEDOM: f64 = 4.0;
 
 pub struct Run<'a> {
     /// Greater than zero.
@@ -59,13 +63,27 @@ pub fn centre(runs: &[Run]) -> f64 {
     }
 }
 
-/// Of one run's figure, as its own samples tell.
-fn scatter(runs: &[Run]) -> Variance {
-    let of_run = |run: &Run| {
-        let deviations = run.samples.iter().map(|sample| sample / run.value - 1.0);
-        Variance::of(deviations).times(1.0 / run.samples.len().max(1) as f64)
-    };
-    Variance::pooled(runs.iter().map(of_run))
+/// Of one sample.
+fn scatter(run: &Run) -> Variance {
+    Variance::of(run.samples.iter().map(|sample| sample / run.value - 1.0))
+}
+
+/// Of a side's figure, as its samples tell.
+fn sampling_error(runs: &[Run]) -> [Variance; 2] {
+    let measured = Variance::pooled(runs.iter().map(|run| scatter(run).times(1.0 / run.samples.len().max(1) as f64)));
+    let assumed = if is_unsampled(runs) { UNSAMPLED } else { Variance::default() };
+    [measured, assumed].map(|part| part.times(1.0 / runs.len() as f64))
+}
+
+fn is_unsampled(runs: &[Run]) -> bool {
+    runs.iter().any(|run| run.samples.len() < FEW_SAMPLES)
+}
+
+/// Of one run's figure, until other runs tell.
+fn assumed_drift<'a>(runs: impl Iterator<Item = &'a Run<'a>>, is_software: bool) -> Variance {
+    let scatter = Variance::pooled(runs.map(scatter)).size.sqrt();
+    let disturbance = (3.0 * (scatter - STEADY)).min(scatter);
+    Variance { size: disturbance.max(if is_software { SOFTWARE_DRIFT } else { 0.0 }).powi(2), freedom: DRIFT_FREEDOM }
 }
 
 /// Of one run's figure, as the other runs tell.
@@ -84,29 +102,26 @@ pub struct Ratio {
 
 impl Ratio {
     pub fn new(baseline: &[Run], candidate: &[Run], is_software: bool) -> Self {
-        let sides = [baseline, candidate];
-        let weights = sides.map(|runs| 1.0 / runs.len() as f64);
-        let scatters = sides.map(scatter);
-        let mut parts = vec![scatters[0].times(weights[0]), scatters[1].times(weights[1])];
-        let is_unsampled = |runs: &[Run]| runs.iter().any(|run| run.samples.len() < FEW_SAMPLES);
-        let unsampled: f64 = (0..2).filter(|side| is_unsampled(sides[*side])).map(|side| weights[side]).sum();
-        parts.push(UNSAMPLED.times(unsampled));
-
-        parts.push(SOFTWARE_DRIFT.times(if is_software { weights[0] + weights[1] } else { 0.0 }));
-        let expected = Variance::sum(&parts);
-
+        let weight = 1.0 / baseline.len() as f64 + 1.0 / candidate.len() as f64;
+        let sampling = Variance::sum([baseline, candidate].map(sampling_error).as_flattened());
+        let drift = assumed_drift(baseline.iter().chain(candidate), is_software).times(weight);
+        let mut expected = Variance::sum(&[sampling, drift]);
         // A side with one run borrows the other's spread.
-        let seen = Variance::pooled(sides.into_iter().map(spread)).times(weights[0] + weights[1]);
+        let seen = Variance::pooled([baseline, candidate].into_iter().map(spread)).times(weight);
         let variance = if seen.freedom == 0.0 {
             expected
-        } else if is_software {
-            Variance::pooled([seen, Variance { freedom: SOFTWARE_DRIFT.freedom, ..expected }].into_iter())
         } else {
-            // Runs cannot agree better than their samples allow. The worse they agree, the less the samples count.
+            // Runs that happen to agree prove no less noise than the samples show. The worse they agree, the less
+            // what was expected counts.
+            let blend = Variance::pooled([seen, Variance { freedom: DRIFT_FREEDOM, ..expected }].into_iter());
+            if drift.size > 0.0 {
+                expected.freedom = expected.freedom.min(DRIFT_FREEDOM);
+            }
             let share = if seen.size > expected.size { expected.size / seen.size } else { 1.0 };
-            Variance { size: seen.size.max(expected.size), freedom: seen.freedom + expected.freedom * share }
+            let size = seen.size.max(blend.size).max(sampling.size);
+            Variance { size, freedom: seen.freedom + expected.freedom * share }
         };
-        let is_assumed = seen.freedom == 0.0 && (is_software || unsampled > 0.0);
+        let is_assumed = seen.freedom == 0.0 && (drift.size > 0.0 || is_unsampled(baseline) || is_unsampled(candidate));
         Self { value: centre(candidate) / centre(baseline), variance, is_assumed }
     }
 

@@ -4,18 +4,22 @@ mod nvbandwidth;
 mod perftest;
 
 use miette::bail;
+use regex::Regex;
 use serde_json::Value;
 
+use super::document;
 use super::measurement::{Measurement, Method};
 use super::nccl::{self, TestRun};
 
 /// `NCCL_DEBUG=INFO` on a thousand GPUs writes about 50 MiB.
 pub const MAX_BYTES: u64 = 256 << 20;
 /// For a JSON log, which is held as a tree.
-const MAX_JSON_BYTES: usize = 16 << 20;
+const MAX_JSON_BYTES: usize = document::MAX_BYTES as usize;
 /// Of one file: a hundred sweeps on eight NICs are 18,400.
-const MAX_FIGURES: usize = 100_000;
-const MAX_RUNS: usize = 10_000;
+pub const MAX_FIGURES: usize = 100_000;
+pub const MAX_RUNS: usize = 10_000;
+/// No line of a table is near this long, and the rest of a longer one is passed over.
+const MAX_LINE: usize = 4096;
 
 /// Everything that a run has from other benchmarks.
 #[derive(Debug, Default)]
@@ -34,8 +38,17 @@ pub struct BenchLog {
     pub measurements: Vec<Measurement>,
     /// The first line that says that a test failed.
     pub error: Option<String>,
-    /// The first table that has no figures, or stops in the middle of them.
+    /// Where the first table is that has no figures, or stops in the middle of them.
     pub unfinished: Option<String>,
+}
+
+impl BenchLog {
+    /// One more than the limit is kept, which is how a file past it is known.
+    fn push(&mut self, measurement: impl FnOnce() -> Measurement) {
+        if self.measurements.len() <= MAX_FIGURES {
+            self.measurements.push(measurement());
+        }
+    }
 }
 
 impl Logs {
@@ -48,7 +61,7 @@ impl Logs {
                 (nccl::parse_json(name, &document).into_iter().collect(), other.into_iter().collect::<Vec<_>>())
             }
             None => {
-                let plain = anstream::adapter::strip_str(text).to_string();
+                let plain = anstream::adapter::strip_str(text).to_string().replace('\u{a0}', " ");
                 let others = [perftest::parse_text(&plain), nvbandwidth::parse_text(&plain)];
                 (nccl::parse_text(name, &plain), others.into_iter().flatten().collect())
             }
@@ -69,20 +82,33 @@ impl Logs {
 }
 
 fn json(name: &str, text: &str) -> miette::Result<Option<Value>> {
-    let text = text.trim_start();
-    if !text.starts_with('{') {
+    let text = text.trim().trim_start_matches("```json").trim_matches('`').trim_start();
+    let mut uncommented = text.lines().skip_while(|line| line.starts_with("//"));
+    if !uncommented.next().is_some_and(|line| line.starts_with('{')) {
         return Ok(None);
     } else if text.len() > MAX_JSON_BYTES {
         bail!("{name} is larger than {} MiB, the limit for a log in JSON", MAX_JSON_BYTES >> 20);
     }
-    let strict = serde_json::from_str(text).ok().or_else(|| perftest::repair_json(text));
-    strict.map_or_else(|| super::document::parse(name, text.as_bytes()), Ok).map(Some)
+    let lenient = || document::parse(name, text.as_bytes()).or_else(|error| perftest::repair_json(text).ok_or(error));
+    serde_json::from_str(text).or_else(|_| lenient()).map(Some)
 }
 
 /// A figure that a log gives with no samples, and that nothing verified.
 fn single(name: String, subject: &str, bytes: u64, unit: &str, value: f64, method: Method) -> Measurement {
     let (subject, unit) = (subject.into(), unit.into());
     Measurement { name, subject, bytes, unit, value, samples: vec![value], verified: false, method, floor: None }
+}
+
+/// Each line with its number, whatever ends it.
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = (1..).zip(text.lines()).flat_map(|(number, line)| line.split('\r').map(move |line| (number, line)));
+    lines
+        .filter(|(_, line)| !line.trim().is_empty())
+        .map(|(number, line)| (number, &line[..line.floor_char_boundary(MAX_LINE)]))
+}
+
+pub fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("it is a valid pattern")
 }
 
 /// A finite number that is not negative.

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{BenchLog, excerpt, number, single};
-use crate::model::measurement::Method;
+use super::{BenchLog, excerpt, lines, number, pattern, single};
+use crate::model::measurement::{Method, plain};
 
 const TOOL: &str = "nvbandwidth";
 /// The tests that `bench gpu` has too, under its names. The others keep their own.
@@ -19,10 +19,6 @@ const SHARED: [(&str, &str); 6] = [
     ("device_local_copy", "on_device"),
     ("device_to_device_memcpy_write_ce", "device_to_device"),
 ];
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is a valid pattern")
-}
 
 static RUNNING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u)\brunning ([a-z_]{1,80}(?:_ce|_sm|_copy))\.?\s*$"));
 static DEVICE: LazyLock<Regex> =
@@ -65,7 +61,7 @@ impl Reader {
         let Some(value) = number(figure).filter(|value| *value > 0.0) else { return };
         let subject = if table.rows_are_gpus { format!("gpu{row}->gpu{column}") } else { format!("gpu{column}") };
         let method = Method { tool: TOOL.into(), hardware: self.models.get(column).cloned(), ..Method::default() };
-        self.log.measurements.push(single(table.name.clone(), &subject, 0, table.unit, value, method));
+        self.log.push(|| single(table.name.clone(), &subject, 0, table.unit, value, method));
     }
 }
 
@@ -74,8 +70,8 @@ pub fn parse_text(text: &str) -> Option<BenchLog> {
     let (mut reader, mut test, mut table, mut columns) = (Reader::default(), None, None, Vec::new());
     // The line of a test that has shown neither a figure nor a reason for having none.
     let mut awaited = None;
-    let place = |line: usize| format!("line {}", line + 1);
-    for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+    let place = |line: usize| format!("line {line}");
+    for (index, line) in lines(text) {
         if let Some(running) = RUNNING.captures(line) {
             (test, table) = (Some(running[1].to_ascii_lowercase()), None);
             reader.log.unfinished = reader.log.unfinished.or(awaited.replace(index).map(place));
@@ -130,7 +126,7 @@ pub fn parse_json(document: &Value) -> Option<BenchLog> {
         let height = rows.first().filter(|_| table.rows_are_gpus).map_or(rows.len(), |row| items(row).len());
         for (row, figures) in rows[rows.len().saturating_sub(height)..].iter().enumerate() {
             for (column, figure) in items(figures).iter().enumerate() {
-                let figure = figure.as_str().map_or_else(|| figure.to_string(), String::from);
+                let figure = plain(figure);
                 reader.add(&table, &row.to_string(), &column.to_string(), &figure);
             }
         }

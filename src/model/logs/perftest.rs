@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{BenchLog, excerpt, number, refined, single};
-use crate::model::measurement::{Measurement, Method};
+use super::{BenchLog, excerpt, lines, number, pattern, refined, single};
+use crate::model::measurement::{Measurement, Method, plain};
 
 const TOOL: &str = "perftest";
 /// perftest's default unit is binary, whether it is labelled `MiB/sec` or, in older builds, `MB/sec`.
@@ -25,10 +25,6 @@ const SETTINGS: [(&str, &str); 8] = [
 ];
 const ERRORS: [&str; 6] =
     ["completion with error", "failed status", "failed to complete", "failed to modify qp", "couldn't ", "unable to "];
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is a valid pattern")
-}
 
 static TITLE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -62,7 +58,7 @@ impl Test {
 
     fn set(&mut self, label: &str, value: &str) {
         if let Some((_, name)) = SETTINGS.iter().find(|(known, _)| known.eq_ignore_ascii_case(label)) {
-            let value = value.parse::<u64>().map_or_else(|_| excerpt(&value.to_lowercase()).into(), Value::from);
+            let value = whole(value).map_or_else(|| excerpt(&value.to_lowercase()).into(), Value::from);
             self.settings.insert(name.to_string(), value);
         }
     }
@@ -95,6 +91,10 @@ impl Test {
     }
 }
 
+fn whole(word: &str) -> Option<u64> {
+    word.trim_end_matches(".0").parse().ok()
+}
+
 enum Figure {
     Gigabits(f64),
     Microseconds(f64),
@@ -109,14 +109,14 @@ fn gigabits(average: f64, scale: f64, bytes: u64, rate: Option<f64>) -> Figure {
 
 /// `None` if the text is not perftest's.
 pub fn parse_text(text: &str) -> Option<BenchLog> {
-    if !text.lines().any(|line| is_ours(&line.to_ascii_lowercase())) {
+    if !lines(text).any(|(_, line)| is_ours(&line.to_ascii_lowercase())) {
         return None;
     }
     let (mut log, mut test, mut columns) =
         (BenchLog { tool: TOOL, ..BenchLog::default() }, Test::default(), Vec::new());
     // The line of a title or header that no row has followed yet.
     let (mut awaited, mut is_after_table) = (None, false);
-    for (index, line) in text.lines().enumerate() {
+    for (place, line) in lines(text) {
         let lower = line.to_ascii_lowercase();
         let starts_cuda = lower.contains("initializing cuda");
         if is_after_table && (starts_cuda || TITLE.is_match(&lower)) {
@@ -124,15 +124,15 @@ pub fn parse_text(text: &str) -> Option<BenchLog> {
         }
         if test.read_title(&lower) {
             columns.clear();
-            log.unfinished = log.unfinished.or(awaited.replace(index + 1).map(|line| format!("line {line}")));
+            log.unfinished = log.unfinished.or(awaited.replace(place).map(|line| format!("line {line}")));
         } else if let Some(at) = header_at(&lower) {
             let header = lower[at..].split_whitespace().take(64).collect::<Vec<_>>().join(" ");
             columns = COLUMN.find_iter(&header).map(|column| column.as_str().to_owned()).collect();
-            (awaited, is_after_table) = (awaited.or(Some(index + 1)), true);
+            (awaited, is_after_table) = (awaited.or(Some(place)), true);
         } else if let Some(row) = row(&lower, &columns) {
             match row {
-                Some((bytes, figure)) => log.measurements.push(test.measurement(bytes, figure)),
-                None => _ = log.unfinished.get_or_insert_with(|| format!("line {}", index + 1)),
+                Some((bytes, figure)) => log.push(|| test.measurement(bytes, figure)),
+                None => _ = log.unfinished.get_or_insert_with(|| format!("line {place}")),
             }
             awaited = None;
         } else if ERRORS.iter().any(|error| lower.contains(error)) {
@@ -201,11 +201,11 @@ pub fn parse_json(document: &Value) -> Option<Result<BenchLog, String>> {
     let mut test = Test::default();
     test.read_title(&about.get("test")?.as_str()?.to_ascii_lowercase());
     for (key, value) in about {
-        test.set(&key.replace('_', " "), &value.as_str().map_or_else(|| value.to_string(), String::from));
+        test.set(&key.replace('_', " "), &plain(value));
     }
     // The file does not say how the GPU's memory was registered.
     test.memory = about.contains_key("cuda_device").then_some("gpu");
-    let read = |key: &str| results[key].as_f64().filter(|value| *value >= 0.0);
+    let read = |key: &str| number(&plain(&results[key]));
     let figure = |bytes: u64| match read("BW_average") {
         Some(average) => {
             let rate = read("MsgRate");
@@ -219,8 +219,7 @@ pub fn parse_json(document: &Value) -> Option<Result<BenchLog, String>> {
         }
         None => read("t_typical").or(read("t_avg")).map(Figure::Microseconds).ok_or("it holds no result"),
     };
-    let measured = results["MsgSize"]
-        .as_u64()
+    let measured = whole(&plain(&results["MsgSize"]))
         .ok_or("it holds no result")
         .and_then(|bytes| Ok(test.measurement(bytes, figure(bytes)?)));
     Some(measured.map(|it| BenchLog { tool: TOOL, measurements: vec![it], ..BenchLog::default() }).map_err(Into::into))

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{Half, Row, TestRun, collective_in};
-use crate::model::logs::{excerpt, number};
+use crate::model::logs::{self, MAX_FIGURES, MAX_RUNS, excerpt, number};
 use crate::model::text::file_name;
 
 fn pattern(text: &str) -> Regex {
-    Regex::new(&format!("(?i-u){text}")).expect("it is a valid pattern")
+    logs::pattern(&format!("(?i-u){text}"))
 }
 
 /// `mpirun --tag-output` and its kin, which can land in the middle of a row.
@@ -44,6 +44,8 @@ struct Reader<'a> {
     name: &'a str,
     runs: Vec<TestRun>,
     run: TestRun,
+    /// In all runs.
+    rows: usize,
     columns: Columns,
     /// The words of a row that another line has interrupted.
     pending: Vec<String>,
@@ -60,13 +62,17 @@ pub fn parse(name: &str, text: &str) -> Vec<TestRun> {
         name,
         runs: Vec::new(),
         run,
+        rows: 0,
         columns: USUAL,
         pending: Vec::new(),
         announced: None,
         host: String::new(),
     };
-    for (index, line) in text.lines().enumerate() {
-        line.split('\r').for_each(|line| reader.read(index + 1, line));
+    for (number, line) in logs::lines(text) {
+        reader.read(number, line);
+        if reader.rows > MAX_FIGURES || reader.runs.len() > MAX_RUNS {
+            break;
+        }
     }
     reader.end_run();
     // A file's name can only speak for all of its runs.
@@ -83,7 +89,7 @@ impl Reader<'_> {
     fn read(&mut self, number: usize, line: &str) {
         let lower = line.to_ascii_lowercase();
         let own = &line[..self.take_nccl_message(line, &lower)];
-        let mut own = TAG.replace_all(own, "").replace(['|', '\u{a0}'], " ");
+        let mut own = TAG.replace_all(own, "").replace('|', " ");
         if let Some(label) = LABEL.captures(&own).map(|found| found[1].to_owned()) {
             own = own.replace(&label, " ");
         }
@@ -201,6 +207,7 @@ impl Reader<'_> {
         self.pending.extend(words.iter().take(room).map(|word| word.to_string()));
         if let Some(row) = row(&self.pending, self.columns) {
             self.run.rows.push(row);
+            self.rows += 1;
             self.pending.clear();
         }
     }
