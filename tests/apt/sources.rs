@@ -157,3 +157,12 @@ fn sources_past_a_limit_are_unknown() {
         only(&root.check(&["--only=sources.*"]), "unknown", "sources.syntax", limit);
     }
 }
+
+#[test]
+fn a_root_built_without_apt_needs_no_keys() {
+    let root = Root::debian();
+    root.write(LIST, "deb http://repo.example/debian bookworm main\n");
+    assert_eq!(statuses(root.check(&["--only=sources.*"]).has_only(&[]), "sources.keyring"), ["skip"]);
+    root.package("apt", "2.6.1");
+    only(&root.check(&["--only=sources.*"]), "fail", "sources.keyring", "no keyring of its own");
+}

@@ -105,6 +105,9 @@ fn judge_keyring(apt: &Apt, state: &SourceState, now: Timestamp) -> Evidence<Fin
     let signers = apt.signers(state, now).ok().flatten().and_then(Result::ok);
     let keys = signers.clone().unwrap_or_else(|| listed().filter(|key| key.can_sign).collect());
     Ok(match (faults(&keys, now), faults(&keys, now + SOON)) {
+        _ if files.is_empty() && apt.version.is_none() => {
+            Finding::skip(source, "neither apt nor its keys are installed")
+        }
         _ if files.is_empty() => failure(format!("{source} has no Signed-By, and apt has no keyring of its own")),
         _ if keys.is_empty() => failure(format!("the keyring has no signing key that Signed-By allows for {source}")),
         (Some(faults), _) if signers.is_none() => failure(faults),
