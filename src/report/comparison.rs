@@ -69,7 +69,7 @@ fn system(parts: &[Change]) -> Section {
         let changed = if part.is_replaced() { Cell::toned("changed", Status::Waived) } else { Cell::default() };
         vec![Cell::new(&part.name), Cell::new(value(&part.baseline)), Cell::new(value(&part.candidate)), changed]
     };
-    Section::new("System", &[Name("Part"), Name("Baseline"), Name("Candidate"), Name("")], parts.iter().map(row))
+    Section::new("System", &[Name("Part"), Name("Baseline"), Name("Candidate"), Name("Change")], parts.iter().map(row))
 }
 
 fn side_by_side(

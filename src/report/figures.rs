@@ -25,6 +25,11 @@ pub fn method_words(method: &Method) -> Vec<String> {
 pub fn notes(measurement: &Measurement) -> String {
     let mut words = method_words(&measurement.method);
     words.push(if measurement.verified { "verified" } else { "not verified" }.into());
+    let observed = |key| measurement.method.observed.get(key);
+    words.extend(observed("crossed_wire").filter(|crossed| **crossed == true).map(|_| "crossed the wire".into()));
+    words.extend(
+        ["p99", "p99.9"].into_iter().filter_map(|key| Some(format!("{key} {}", figure(observed(key)?.as_f64()?)))),
+    );
     words.join(", ")
 }
 

@@ -18,7 +18,7 @@ pub fn report(report: &Report, verbose: bool) -> String {
     blocks.extend(problems(&report.findings, verbose));
     blocks.push([Status::Pass, Status::Skip].iter().flat_map(|status| quiet(report, *status, verbose)).collect());
     blocks.push(capabilities(report));
-    blocks.push(report.measurements.iter().map(measurement).collect());
+    blocks.push(measurements(&report.measurements));
     finish(blocks, &report.verdict_line())
 }
 
@@ -38,9 +38,7 @@ fn table(section: &Section, verbose: bool) -> Vec<String> {
         row.iter().map(|cell| (shown(&cell.text), cell.tone.map_or(Style::new(), style))).collect::<Vec<_>>()
     });
     let rows: Vec<_> = [head].into_iter().chain(rows).collect();
-    // One very long cell sticks out, rather than widening every row.
-    let width = |index: usize| rows.iter().map(|row| row[index].0.chars().count()).max().unwrap_or(0).min(60);
-    let widths: Vec<_> = (0..columns.len()).map(width).collect();
+    let widths: Vec<_> = (0..columns.len()).map(|at| width(rows.iter().map(|row| row[at].0.as_str()))).collect();
     let line = |row: &Vec<(String, Style)>| {
         let cells = row.iter().zip(columns).zip(&widths).map(|(((text, style), column), width)| {
             let gap = " ".repeat(width.saturating_sub(text.chars().count()));
@@ -151,9 +149,19 @@ fn capabilities(report: &Report) -> Vec<String> {
     if states.is_empty() { Vec::new() } else { vec![format!("capabilities: {states}")] }
 }
 
-fn measurement(measurement: &Measurement) -> String {
-    let Measurement { name, subject, bytes, value, unit, floor, .. } = measurement;
-    let (size, value, notes) = (size(*bytes), figure(*value), notes(measurement));
-    let floor = floor.map(|floor| format!(", floor {}", figure(floor))).unwrap_or_default();
-    shown(&format!("{name:<24} {subject:<10} {size:>8} {value:>10} {unit:<6} {notes}{floor}"))
+fn measurements(measurements: &[Measurement]) -> Vec<String> {
+    let names = width(measurements.iter().map(|it| it.name.as_str())).max(24);
+    let subjects = width(measurements.iter().map(|it| it.subject.as_str())).max(10);
+    let line = |measurement: &Measurement| {
+        let Measurement { name, subject, bytes, value, unit, floor, .. } = measurement;
+        let (size, value, notes) = (size(*bytes), figure(*value), notes(measurement));
+        let floor = floor.map(|floor| format!(", floor {}", figure(floor))).unwrap_or_default();
+        shown(&format!("{name:<names$} {subject:<subjects$} {size:>8} {value:>10} {unit:<6} {notes}{floor}"))
+    };
+    measurements.iter().map(line).collect()
+}
+
+/// Of a column. One very long cell sticks out, rather than widening every row.
+fn width<'a>(cells: impl Iterator<Item = &'a str>) -> usize {
+    cells.map(|cell| cell.chars().count()).max().unwrap_or(0).min(60)
 }

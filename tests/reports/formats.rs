@@ -138,6 +138,18 @@ fn markdown_has_the_tables_and_fits_a_comment() {
 }
 
 #[test]
+fn figures_line_up_and_say_what_was_seen() {
+    let mut report = passing();
+    let mut latency = report["measurements"][0].clone();
+    (latency["name"], latency["subject"]) = ("rdma.write.latency.of.a.long.name".into(), "mlx5_10->mlx5_11".into());
+    latency["method"]["observed"] = json!({ "crossed_wire": true, "p99": 3.5, "p99.9": 12.0 });
+    report["measurements"].as_array_mut().unwrap().push(latency);
+    let text = render(&report, "text").stdout;
+    let columns: Vec<_> = text.lines().filter_map(|line| line.find(" Gb/s")).collect();
+    assert!(columns[0] == columns[1] && text.contains("verified, crossed the wire, p99 3.50, p99.9 12.0\n"), "{text}");
+}
+
+#[test]
 fn extreme_figures_are_drawn() {
     let mut report = hostile();
     for (index, (bytes, value)) in [(0, 0.0), (u64::MAX, 1e308), (1, -5e-324)].into_iter().enumerate() {

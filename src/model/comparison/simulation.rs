@@ -28,9 +28,10 @@ const TWO_PERCENT: Noise =
     Noise { name: "2%", scatter: 0.02, drift: 0.0, wander: 0.0, stalls: 0.0, samples: 5, software: false };
 const DRIFTING: Noise = Noise { name: "0.3% with 1% drift", scatter: 0.003, drift: 0.01, ..TWO_PERCENT };
 const LOG: Noise = Noise { name: "a log at 1%", scatter: 0.01, samples: 1, ..TWO_PERCENT };
-/// Rounded from sweeps on Soft-RoCE in QEMU, with the host quiet and with it overloaded.
+/// In QEMU on a quiet host, where whole runs differ by about a tenth.
 const SOFT_ROCE: Noise =
     Noise { name: "Soft-RoCE", scatter: 0.08, drift: 0.08, wander: 0.08, stalls: 0.03, samples: 5, software: true };
+/// Rounded from runs in QEMU on an overloaded host.
 const BUSY_SOFT_ROCE: Noise = Noise { name: "busy Soft-RoCE", scatter: 0.25, drift: 0.27, wander: 0.18, ..SOFT_ROCE };
 
 fn factor(random: &mut fastrand::Rng, deviation: f64) -> f64 {
