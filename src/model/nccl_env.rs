@@ -103,6 +103,9 @@ fn variables(file: &str, text: &str) -> miette::Result<Workload> {
             }
             continue;
         };
+        if name.to_uppercase().starts_with("NCCL_") && name != name.to_uppercase() {
+            return Err(reject(&format!("NCCL would not read {name}: write {}", name.to_uppercase())));
+        }
         let value = match unquote(value) {
             Some((Some('\''), inner)) if inner.len() <= MAX_VALUE => Ok(inner.to_owned()),
             Some((None, bare)) if bare.contains(" NCCL_") && name.starts_with("NCCL_") => {
@@ -211,7 +214,13 @@ mod tests {
 
     #[test]
     fn what_is_in_doubt_names_its_line() {
-        for text in ["A=1\nNCCL_A eth0", "A=1\r\nNCCL_A=\"eth0", "A=1\nNCCL_A=1 NCCL_B=2", "---\napiVersion: v1"] {
+        for text in [
+            "A=1\nNCCL_A eth0",
+            "A=1\nnccl_a=1",
+            "A=1\r\nNCCL_A=\"eth0",
+            "A=1\nNCCL_A=1 NCCL_B=2",
+            "---\napiVersion: v1",
+        ] {
             assert!(parse("f", text.as_bytes()).unwrap_err().to_string().starts_with("f:2: "), "{text}");
         }
     }

@@ -3,9 +3,13 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+#[path = "../live/machine.rs"]
+pub mod machine;
+
 mod examples;
 mod fleet;
 mod packer;
+mod profiles;
 mod release;
 mod slurm;
 mod soft_roce;
