@@ -47,6 +47,13 @@ fn it_must_exist_and_be_for_that_kernel_unless_the_image_boots_without() {
 }
 
 #[test]
+fn nova_only_warns() {
+    let root = Root::gpu();
+    root.module("kernel/gpu/nova-core.ko", &module("nova_core", KERNEL)).depmod();
+    root.check(&[]).has_only(&["warn nvidia.nouveau nova_core"]);
+}
+
+#[test]
 fn nouveau_must_be_stopped_in_the_root_and_in_the_initramfs() {
     const RULE: &str = "/etc/modprobe.d/nouveau.conf";
     let root = Root::gpu();

@@ -84,6 +84,19 @@ fn a_login_gets_the_soft_limit_that_pam_limits_gives_an_ordinary_user() {
 }
 
 #[test]
+fn a_pam_limits_that_copies_systemds_own_limit_gives_an_eighth_of_the_memory() {
+    const EIGHTH: &str = "an eighth of the machine's memory";
+    let root = Root::gpu();
+    root.remove("/etc/security").write("/usr/lib/systemd/systemd", "").package("libpam-modules", "1.7.0-5");
+    assert_eq!(memlock(&root, "login"), "8 MiB, the default");
+    assert_eq!(memlock(root.package("libpam-modules", "1.5.3-5ubuntu5"), "login"), EIGHTH);
+    assert_eq!(memlock(root.purge("libpam-modules").edit("/etc/pam.d/sshd", ".so", ".so set_all"), "login"), EIGHTH);
+    root.check(&[]).has_only(&[]);
+    root.check_profile(json!({"memlock": "1 TiB"})).has_only(&["warn rdma.memlock login"]);
+    root.check_profile(json!({"memlock": "unlimited"})).has_only(&["fail rdma.memlock login"]);
+}
+
+#[test]
 fn a_service_gets_its_units_limit_and_never_that_of_limits_conf() {
     let root = Root::gpu();
     root.service("containerd", "", true).service("docker", "LimitMEMLOCK=infinity", true);

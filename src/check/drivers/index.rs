@@ -34,6 +34,8 @@ fn index(scope: &Scope) -> Outcome {
     for path in tree.added.iter().chain(&tree.unindexed) {
         match tree.entry_of(path) {
             None => faults.push((path, format!("{path} is not in it"))),
+            // An absolute path is in a directory that depmod.d calls external, whose rank is not read.
+            Some(entry) if entry.path.starts_with('/') => {}
             Some(entry) if depmod.rank(&tree.release, path) < depmod.rank(&tree.release, &entry.path) => {
                 faults.push((path, format!("{path} should replace {}", entry.path)));
             }

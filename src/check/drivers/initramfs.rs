@@ -41,7 +41,7 @@ pub const CHECKS: &[Check] = &[
         summary: "nouveau and nova cannot take the GPU before the NVIDIA driver",
         why: "Whichever driver binds first keeps the GPU, and NVIDIA's then fails with 'No such device'. A \
               blacklist, an install rule, `modeset=0` or a kernel argument stops them. One in the root does not \
-              stop a copy in the initramfs.",
+              stop a copy in the initramfs. nova gives up on most GPUs, so it is only a warning.",
         remedy: "put `blacklist nouveau` in a .conf file under /etc/modprobe.d, and rebuild the initramfs",
         run: |context| on_target(context, rivals),
     },
@@ -149,7 +149,8 @@ fn rival(scope: &Scope, name: &str) -> Evidence<Finding> {
         !scope.entries.is_empty() && scope.entries.iter().all(stops)
     };
     let takes = |place: &str| {
-        let finding = Finding::fail(
+        let finding = Finding::fault(
+            name == "nouveau",
             name,
             format!("{name} can take the GPU from {place}, and nvidia then fails with 'No such device'"),
         );

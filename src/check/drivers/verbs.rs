@@ -3,7 +3,7 @@
 use super::or_unknown;
 use crate::check::{Check, Context, Outcome};
 use crate::model::drivers::library::Verbs;
-use crate::model::drivers::units::MemlockLimit;
+use crate::model::drivers::units::{Limit, MemlockLimit};
 use crate::model::evidence::Evidence;
 use crate::model::facts::Need;
 use crate::model::finding::Finding;
@@ -30,7 +30,8 @@ pub const CHECKS: &[Check] = &[
         needs: &[Need::Drivers],
         summary: "Logins, containerd, docker and slurmd may lock enough memory",
         why: "Registering memory beyond the soft limit fails with 'Cannot allocate memory'. A login gets \
-              limits.conf through pam_limits; a service gets only its unit's LimitMEMLOCK or systemd's default, \
+              limits.conf through pam_limits, which up to Debian 12 and Ubuntu 24.04 starts from an eighth of the \
+              machine's memory; a service gets only its unit's LimitMEMLOCK or systemd's default, \
               8 MiB; a docker container gets `default-ulimits`, or else containerd's limit. Under the profile's \
               `memlock` is a failure; with none, under 1 GiB is a warning.",
         remedy: "lift the limit where that consumer reads it",
@@ -93,7 +94,12 @@ fn memlock(context: &Context) -> Outcome {
         return Ok(vec![Finding::skip("memlock", "the image has no libibverbs")]);
     }
     let judge = |who: &str, MemlockLimit { limit, place }: &MemlockLimit| {
-        if *limit >= minimum.unwrap_or(LOW) {
+        let (is_enough, is_certain) = match (*limit, minimum) {
+            (Limit::Bytes(size), _) => (Memlock::Bytes(size) >= minimum.unwrap_or(LOW), true),
+            (Limit::EighthOfMemory, Some(minimum)) => (false, minimum == Memlock::Unlimited),
+            (Limit::EighthOfMemory | Limit::Unlimited, _) => (true, true),
+        };
+        if is_enough {
             return Finding::pass(who, limit).evidence_from(place);
         }
         let fix = match who {
@@ -102,7 +108,7 @@ fn memlock(context: &Context) -> Outcome {
             _ => format!("set LimitMEMLOCK=infinity under [Service] in /etc/systemd/system/{who}.service.d/memlock.conf"),
         };
         let message = format!("{who} may lock only {limit}, and registering more fails with 'Cannot allocate memory'");
-        Finding::fault(minimum.is_some(), who, message)
+        Finding::fault(minimum.is_some() && is_certain, who, message)
             .expected(minimum.unwrap_or(Memlock::Unlimited))
             .found(if place.is_some() { limit.to_string() } else { format!("{limit}, the default") })
             .evidence_from(place)

@@ -3,24 +3,29 @@
 use super::conf::{drop_ins, everywhere, lines};
 use super::units::settings;
 use crate::image::Image;
-use crate::model::drivers::units::{MemlockLimit, Setting, Units};
+use crate::model::drivers::units::{Limit, MemlockLimit, Setting, Units};
 use crate::model::evidence::{Evidence, Unreadable};
-use crate::model::profile::Memlock;
+use crate::model::packages::Packages;
 use crate::model::quantity::Size;
+use crate::model::version::natural;
 
 pub const SERVICES: [&str; 3] = ["containerd", "docker", "slurmd"];
 /// systemd's default, and the kernel's since 5.16.
-const DEFAULT: Memlock = Memlock::Bytes(Size(8 << 20));
+const DEFAULT: Limit = Limit::Bytes(Size(8 << 20));
 const DOCKER: &str = "/etc/docker/daemon.json";
 
 /// A soft limit, and the hard limit that caps it.
 #[derive(Clone)]
 struct Limits {
     soft: MemlockLimit,
-    hard: Memlock,
+    hard: Limit,
 }
 
-pub fn read(image: &Image, units: &Evidence<Units>) -> Vec<(&'static str, Evidence<Option<MemlockLimit>>)> {
+pub fn read(
+    image: &Image,
+    packages: Option<&Packages>,
+    units: &Evidence<Units>,
+) -> Vec<(&'static str, Evidence<Option<MemlockLimit>>)> {
     let default = manager_default(image);
     let service = |name: &str| -> Evidence<_> {
         let Some(unit) = units.as_ref()?.get(name).filter(|unit| !unit.masked) else { return Ok(None) };
@@ -33,7 +38,7 @@ pub fn read(image: &Image, units: &Evidence<Units>) -> Vec<(&'static str, Eviden
         Ok(docker_default(image, units.as_ref()?)?.or(service("containerd")?).or(Some(daemon)))
     };
     vec![
-        ("login", default.clone().and_then(|default| login(image, default))),
+        ("login", default.clone().and_then(|default| login(image, packages, default))),
         ("containerd", service("containerd")),
         ("docker", docker()),
         ("slurmd", service("slurmd")),
@@ -53,9 +58,9 @@ fn manager_default(image: &Image) -> Evidence<Limits> {
 /// systemd ignores a value that it cannot parse, and `unlimited` is one.
 fn of_setting(setting: &Setting) -> Option<Limits> {
     let one = |text: &str| match text.trim() {
-        "infinity" => Some(Memlock::Unlimited),
+        "infinity" => Some(Limit::Unlimited),
         size if size.ends_with(|c: char| c.is_ascii_digit() || "KMGT".contains(c)) => {
-            size.parse().ok().map(Memlock::Bytes)
+            size.parse().ok().map(Limit::Bytes)
         }
         _ => None,
     };
@@ -65,18 +70,28 @@ fn of_setting(setting: &Setting) -> Option<Limits> {
 }
 
 /// What pam_limits gives a user whom no line names. `None` where nobody can log in.
-fn login(image: &Image, mut limits: Limits) -> Evidence<Option<MemlockLimit>> {
+fn login(image: &Image, packages: Option<&Packages>, mut limits: Limits) -> Evidence<Option<MemlockLimit>> {
     let service = if image.exists("/etc/pam.d/sshd")? { "sshd" } else { "login" };
-    let Some(applies) = uses_pam_limits(image, service, 0)? else { return Ok(None) };
+    if !image.exists(&format!("/etc/pam.d/{service}"))? {
+        return Ok(None);
+    }
+    let Some(line) = pam_limits(image, service, 0)? else { return Ok(Some(limits.soft)) };
+    // With set_all it starts from the limits of process 1. Debian and Ubuntu made that the default until PAM 1.7.
+    let pam = packages.and_then(|packages| packages.get("libpam-modules"));
+    let copies_init = line.contains("set_all") || pam.is_some_and(|pam| natural(&pam.version, "1.7").is_lt());
+    if copies_init && image.exists("/lib/systemd/systemd")? {
+        let limit = Limit::EighthOfMemory;
+        limits = Limits { soft: MemlockLimit { limit, place: None }, hard: limit };
+    }
     let mut files = drop_ins(image, &["/etc/security/limits.d".into()], ".conf")?;
     let main = "/etc/security/limits.conf";
     files.splice(..0, image.read_text(main)?.map(|text| (main.into(), text)));
-    for (line, place) in files.iter().filter(|_| applies).flat_map(|(path, text)| lines(path, text)) {
+    for (line, place) in files.iter().flat_map(|(path, text)| lines(path, text)) {
         let line = line.split('#').next().unwrap_or_default().to_ascii_lowercase();
         let ["*", kind, "memlock", value, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
         let limit = match (value, value.parse::<u64>()) {
-            ("unlimited" | "infinity" | "-1", _) => Memlock::Unlimited,
-            (_, Ok(kibibytes)) => Memlock::Bytes(Size(kibibytes.saturating_mul(1024))),
+            ("unlimited" | "infinity" | "-1", _) => Limit::Unlimited,
+            (_, Ok(kibibytes)) => Limit::Bytes(Size(kibibytes.saturating_mul(1024))),
             _ => continue,
         };
         if matches!(kind, "soft" | "-") {
@@ -89,28 +104,25 @@ fn login(image: &Image, mut limits: Limits) -> Evidence<Option<MemlockLimit>> {
     Ok(Some(MemlockLimit { limit: limits.soft.limit.min(limits.hard), ..limits.soft }))
 }
 
-fn uses_pam_limits(image: &Image, service: &str, depth: usize) -> Evidence<Option<bool>> {
+/// The line that puts pam_limits in a service's session.
+fn pam_limits(image: &Image, service: &str, depth: usize) -> Evidence<Option<String>> {
     let path = format!("/etc/pam.d/{service}");
-    let Some(text) = image.read_text(&path)? else { return Ok(None) };
+    let text = image.read_text(&path)?.unwrap_or_default();
     let mut includes = Vec::new();
     for (line, _) in lines(&path, &text) {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             ["@include", other, ..] | ["session", "include" | "substack", other, ..] => includes.push(other),
-            ["session" | "-session", ..] if line.contains("pam_limits.so") => return Ok(Some(true)),
+            ["session" | "-session", ..] if line.contains("pam_limits.so") => return Ok(Some(line.into())),
             _ => {}
         }
     }
-    for other in includes.into_iter().take(if depth < 3 { 10 } else { 0 }) {
-        if uses_pam_limits(image, other, depth + 1)? == Some(true) {
-            return Ok(Some(true));
-        }
-    }
-    Ok(Some(false))
+    let mut followed = includes.into_iter().take(if depth < 3 { 10 } else { 0 });
+    followed.find_map(|other| pam_limits(image, other, depth + 1).transpose()).transpose()
 }
 
 fn docker_default(image: &Image, units: &Units) -> Evidence<Option<MemlockLimit>> {
     let stated = |bytes: i64, place: &str| MemlockLimit {
-        limit: u64::try_from(bytes).map_or(Memlock::Unlimited, |bytes| Memlock::Bytes(Size(bytes))),
+        limit: u64::try_from(bytes).map_or(Limit::Unlimited, |bytes| Limit::Bytes(Size(bytes))),
         place: Some(place.into()),
     };
     if let Some(text) = image.read_text(DOCKER)?.filter(|text| !text.trim().is_empty()) {

@@ -56,6 +56,7 @@ pub fn read(image: &Image, policy: &Policy, facts: &Facts) -> Drivers {
         let services = policy.boot().into_iter().flat_map(|boot| boot.services.keys().cloned());
         let units =
             units::read(image, services.chain(memlock::SERVICES.into_iter().chain(["openibd"]).map(String::from)));
+        let packages = facts.packages.as_ref().ok().and_then(Option::as_ref);
         let loader = Loader::new(image, facts.arch());
         Drivers {
             trees: trees(image, policy, kernels, &modprobe, &depmod),
@@ -66,14 +67,14 @@ pub fn read(image: &Image, policy: &Policy, facts: &Facts) -> Drivers {
             boot_files: files.clone().map(|(files, _)| files),
             initramfs: Ok(None),
             autoload: units.as_ref().map_err(Into::into).and_then(|units| autoload::read(image, units)),
-            memlock: memlock::read(image, &units),
+            memlock: memlock::read(image, packages, &units),
             soft_roce: match policy.profile.nic_driver() {
                 "rxe" => units.as_ref().map_err(Into::into).and_then(|units| soft_roce::read(image, units)),
                 _ => not_collected("the boot scripts"),
             },
             units,
             verbs: userspace::verbs(image, &loader, policy.profile.nic_driver()),
-            cuda: userspace::cuda(image, &loader, facts.packages.as_ref().ok().and_then(Option::as_ref)),
+            cuda: userspace::cuda(image, &loader, packages),
             sharp: userspace::sharp(image, &loader),
         }
     };

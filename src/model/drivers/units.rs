@@ -1,8 +1,9 @@
 //! Services, and the locked memory that they and logins get.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
-use crate::model::profile::Memlock;
+use crate::model::quantity::Size;
 
 #[derive(Debug, Default)]
 pub struct Units {
@@ -31,9 +32,27 @@ pub struct Setting {
 #[derive(Debug, Clone, PartialEq)]
 pub struct MemlockLimit {
     /// The soft limit, which is the one that registering memory runs into.
-    pub limit: Memlock,
+    pub limit: Limit,
     /// What sets it. `None` is the system's default.
     pub place: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Limit {
+    Bytes(Size),
+    /// What systemd gives itself, and pam_limits may copy. On a GPU node it is above any limit that is written out.
+    EighthOfMemory,
+    Unlimited,
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Bytes(size) => size.fmt(formatter),
+            Self::EighthOfMemory => formatter.write_str("an eighth of the machine's memory"),
+            Self::Unlimited => formatter.write_str("unlimited"),
+        }
+    }
 }
 
 /// `openibd` means `openibd.service`.
