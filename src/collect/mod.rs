@@ -5,9 +5,9 @@ mod dpkg;
 pub mod drivers;
 mod kernels;
 mod listing;
-mod openpgp;
+pub mod openpgp;
 mod os;
-mod rpm;
+pub mod rpm;
 
 use std::collections::BTreeSet;
 

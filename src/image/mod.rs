@@ -2,7 +2,7 @@
 
 pub mod decompress;
 mod directory;
-mod disk;
+pub mod disk;
 pub mod target;
 
 use std::collections::HashMap;

@@ -1,4 +1,5 @@
 //! Checks that predict the boot: whether the driver stack will load, from the files alone.
+#![allow(clippy::result_large_err, reason = "an error here is the finding, made a few times in a run")]
 
 pub mod boot;
 pub mod capability;

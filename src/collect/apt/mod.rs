@@ -8,7 +8,7 @@ mod keys;
 mod mangled;
 pub mod planned;
 mod preferences;
-mod release;
+pub mod release;
 mod scan;
 mod served;
 mod sources;

@@ -50,9 +50,9 @@ fn manager_default(image: &Image) -> Evidence<Limits> {
     let main = "/etc/systemd/system.conf";
     files.splice(..0, image.read_text(main)?.map(|text| (main.into(), text)));
     let all = files.iter().flat_map(|(path, text)| settings(path, text));
-    let stated =
+    let mut stated =
         all.filter(|it| it.section == "Manager" && it.key == "DefaultLimitMEMLOCK").filter_map(|it| of_setting(&it));
-    Ok(stated.last().unwrap_or(Limits { soft: MemlockLimit { limit: DEFAULT, place: None }, hard: DEFAULT }))
+    Ok(stated.next_back().unwrap_or(Limits { soft: MemlockLimit { limit: DEFAULT, place: None }, hard: DEFAULT }))
 }
 
 /// systemd ignores a value that it cannot parse, and `unlimited` is one.

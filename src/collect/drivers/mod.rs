@@ -2,15 +2,15 @@
 
 mod autoload;
 mod bootloader;
-mod cache;
+pub mod cache;
 mod conf;
 mod dkms;
 mod elf;
 mod firmware;
-mod grub;
+pub mod grub;
 pub mod index;
-mod initramfs;
-mod loader;
+pub mod initramfs;
+pub mod loader;
 mod memlock;
 pub mod module;
 mod signature;

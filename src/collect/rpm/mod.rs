@@ -1,9 +1,9 @@
 //! Reads an RPM image as rpm, dnf and tdnf would, with none of them on this machine.
 
 mod database;
-mod header;
-mod ini;
-mod metadata;
+pub mod header;
+pub mod ini;
+pub mod metadata;
 mod settings;
 mod sqlite;
 mod survey;

@@ -1,0 +1,57 @@
+//! The whole image stage on a root of text files, each of which starts at a line `=== PATH`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Cursor};
+
+use crate::image::target::Target;
+use crate::image::{Image, Kind, Source, Stat, Tree};
+use crate::model::bom::Bom;
+use crate::model::finding::Status;
+use crate::model::policy::Policy;
+use crate::model::report::{Run, Stage, TargetKind, Verdict};
+use crate::{check, collect};
+
+struct Files(BTreeMap<String, Vec<u8>>);
+
+/// True if everything could be read.
+pub fn judge(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let files = text.split("=== ").filter_map(|file| file.split_once('\n'));
+    let image = Image::new(Files(files.map(|(path, content)| (path.into(), content.into())).collect()));
+    let bom = image.read("/bom.json", 1 << 20).ok().flatten().and_then(|bytes| Bom::parse("bom", &bytes).ok());
+    let policy = Policy { bom: bom.unwrap_or_default(), ..Policy::default() };
+    let target = Target { kind: TargetKind::Directory, name: "root".into(), image, disk: None, listing: None };
+    let selection = check::select(&[Stage::Image], &[]).expect("no filter matches every check");
+    let facts = collect::facts(&target, &policy, &selection.needs());
+    let report = check::judge(&policy, &facts, &selection, Run::default(), "root");
+    let is_unknown = report.with_status(Status::Unknown).next().is_some();
+    assert!(!is_unknown || report.verdict != Verdict::Pass);
+    !is_unknown
+}
+
+impl Files {
+    fn below(&self, directory: &str) -> impl Iterator<Item = &str> {
+        let prefix = format!("{}/", directory.trim_end_matches('/'));
+        self.0.range(prefix.clone()..).map_while(move |(path, _)| path.strip_prefix(&prefix)?.split('/').next())
+    }
+}
+
+impl Tree for Files {
+    fn stat(&self, path: &str) -> io::Result<Option<Stat>> {
+        let file = self.0.get(path).map(|content| Stat { kind: Kind::File, size: content.len() as u64, mode: 0o644 });
+        Ok(file.or_else(|| self.below(path).next().map(|_| Stat { kind: Kind::Directory, size: 0, mode: 0o755 })))
+    }
+
+    fn list(&self, path: &str) -> io::Result<Vec<String>> {
+        let names = self.below(path).filter(|name| !matches!(*name, "" | "." | ".."));
+        Ok(names.collect::<BTreeSet<_>>().into_iter().map(String::from).collect())
+    }
+
+    fn read_link(&self, _: &str) -> io::Result<String> {
+        Err(io::ErrorKind::InvalidInput.into())
+    }
+
+    fn open(&self, path: &str) -> io::Result<Box<dyn Source>> {
+        Ok(Box::new(Cursor::new(self.0.get(path).ok_or(io::ErrorKind::NotFound)?.clone())))
+    }
+}
