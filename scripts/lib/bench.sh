@@ -6,7 +6,11 @@ figures() { sed -n 's/^ *"value": \([^,]*\),$/\1/p' | grep .; }
 
 # Reads lines of `CASE OURS THEIRS` and prints, for each case, the medians of both and of their ratio.
 side_by_side() {
-    awk -v theirs="$1" '
+    local line
+    # Anything else is progress or an error, and is passed on at once.
+    while read -r line; do
+        if [[ $line =~ ^[^\ ]+(\ [0-9][0-9.e+-]*){2}$ ]]; then echo "$line"; else echo "$line" >&2; fi
+    done | awk -v theirs="$1" '
         function median(values, key, n,    i, j, sorted, value) {
             for (i = 1; i <= n; i++) {
                 value = values[key, i]
@@ -16,7 +20,6 @@ side_by_side() {
             least = sorted[1]; most = sorted[n]
             return (sorted[int((n + 1) / 2)] + sorted[int(n / 2) + 1]) / 2
         }
-        NF != 3 || $3 + 0 <= 0 { print > "/dev/stderr"; next }
         !($1 in pairs) { order[++cases] = $1 }
         { n = ++pairs[$1]; ours[$1, n] = $2 + 0; other[$1, n] = $3 + 0; ratio[$1, n] = $2 / $3 }
         END {
