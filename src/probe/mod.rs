@@ -139,7 +139,7 @@ fn survey(request: &Request, supervisor: &Supervisor) -> Evidence<Live> {
 fn user_access(request: &Request, supervisor: &Supervisor, system: &System) -> Option<UserAccess> {
     let user = request.user.or(geteuid().is_root().then_some("nobody"));
     (request.user.is_some() || request.profile.nics.ordinary_users == Some(true)).then(|| UserAccess {
-        name: user.map_or_else(|| format!("user {}", geteuid().as_raw()), String::from),
+        name: format!("user {}", user.map_or_else(|| geteuid().as_raw().to_string(), String::from)),
         verbs: vendor::ask_verbs(supervisor, user),
         selinux_not_covered: geteuid().is_root() && system.number("/sys/fs/selinux/enforce") == Some(1),
     })

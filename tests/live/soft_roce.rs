@@ -46,7 +46,7 @@ fn devices_that_only_the_administrator_sees_fail_for_the_user() {
     GUEST.run("closed-node").has_only(&["fail device.access rxe0"]).says("mode 0600");
     GUEST.run("closed-directory").has_only(&["fail device.access rxe0"]).says("does not list rxe0");
     GUEST.run("selinux").has_only(&["unknown device.access rxe0"]).says("SELinux");
-    GUEST.run("no-user").has_only(&["unknown device.access nosuchuser"]);
+    GUEST.run("no-user").has_only(&["unknown device.access user nosuchuser"]);
 }
 
 #[test]
