@@ -61,7 +61,7 @@ fn the_x86_64_binary_runs_on_glibc_2_28() {
     assert!(
         user.must("\"$1\"/lib64/ld-linux-x86-64.so.2 \"$1\"/lib64/libc.so.6", &[&sysroot]).contains("version 2.28")
     );
-    let loader = r#""$2"/lib64/ld-linux-x86-64.so.2 --inhibit-cache --library-path "$2/lib64:$2/../lib" bin/imgvet"#;
+    let loader = r#""$2"/lib64/ld-linux-x86-64.so.2 --inhibit-cache --library-path "$2/lib64" bin/imgvet"#;
     let loaded = user.must(&format!("LD_TRACE_LOADED_OBJECTS=1 {loader}"), &[&sysroot, &sysroot]);
     assert!(
         loaded.lines().filter(|line| line.contains("=>")).all(|line| line.contains("release-toolchain")),
@@ -75,11 +75,7 @@ fn the_x86_64_binary_runs_on_glibc_2_28() {
 fn the_aarch64_binary_runs_under_qemu_user() {
     let user = unpacked("aarch64");
     assert_eq!(user.must("dpkg-deb --field \"$1\"/*_arm64.deb Architecture", &[&DIST]), "arm64\n");
-    judges_a_real_image(
-        &user,
-        r#"qemu-aarch64 -L "$2" -E LD_LIBRARY_PATH="$2/../lib" bin/imgvet"#,
-        &sysroot("aarch64"),
-    );
+    judges_a_real_image(&user, r#"qemu-aarch64 -L "$2" bin/imgvet"#, &sysroot("aarch64"));
 }
 
 #[test]
