@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 pub const MAX_NODES: usize = 200_000;
 const MAX_NAME: usize = 255;
+const MAX_DIGITS: usize = 10;
 
 /// The names in the order written. Commas and white space separate entries.
 pub fn expand(text: &str) -> Result<Vec<String>, String> {
@@ -47,7 +48,7 @@ fn expand_entry(entry: &str, room: usize) -> Result<Vec<String>, String> {
 }
 
 fn numbers(ranges: &str) -> Result<Vec<String>, String> {
-    let number = |text: &str| text.parse::<u32>().ok().filter(|_| !text.starts_with('+') && text.len() <= 10);
+    let number = |text: &str| text.parse::<u32>().ok().filter(|_| !text.starts_with('+') && text.len() <= MAX_DIGITS);
     let mut numbers = Vec::new();
     for range in ranges.split(',').map(str::trim) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -72,8 +73,10 @@ pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     for name in names {
         let (prefix, digits) = name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
         match digits.parse::<u32>() {
-            Ok(number) => numbered.entry(prefix).or_default().push((digits.len(), number, digits)),
-            Err(_) => entries.push(name.to_owned()),
+            Ok(number) if digits.len() <= MAX_DIGITS => {
+                numbered.entry(prefix).or_default().push((digits.len(), number, digits));
+            }
+            _ => entries.push(name.to_owned()),
         }
     }
     for (prefix, mut numbers) in numbered {
