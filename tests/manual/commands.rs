@@ -6,10 +6,10 @@ use crate::support::{Root, Run, repository};
 
 /// Makes the files that the commands name. A target is told by its content, so a directory can be `image.vhd`.
 const FILES: &str = r#"
-    mkdir ofed inbox reports && ln -s root image.vhd && ln -s root base-image.vhd && ln -s root image
-    echo '{"schema": 1}' >bom.json
+    mkdir ofed inbox pinned floating reports scripts && ln -s root image.vhd && ln -s root base-image.vhd && ln -s root image
+    echo '{"schema": 1}' >bom.json && echo 'echo root' >scripts/image && chmod +x scripts/image
     "$IMGVET" check root --output report.json >/dev/null
-    for copy in ofed inbox ofed-1 inbox-1 ofed/1 inbox/1 reports/1; do cp report.json $copy.json; done
+    for copy in ofed inbox ofed-1 inbox-1 ofed/1 inbox/1 pinned/1 floating/1 reports/1; do cp report.json $copy.json; done
     for copy in ofed inbox; do cp "$NCCL_LOG" $copy-nccl.log; done
     mkdir -p .local/share/bash-completion/completions"#;
 

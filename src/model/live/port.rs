@@ -1,6 +1,6 @@
 //! An RDMA port as the kernel shows it, and the addresses to use on it.
 
-use std::net::Ipv6Addr;
+use core::net::Ipv6Addr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
