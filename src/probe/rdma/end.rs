@@ -144,10 +144,14 @@ impl End {
 
     /// Adds what has become of the port to the cause of a failure.
     pub fn explain(&self, cause: String) -> String {
-        match self.device.port(self.port.number) {
-            Ok(status) if !status.active => format!("the link of {} went down: {cause}", self.port.name),
-            _ => cause,
+        // Requests can fail a moment before the port's state says why.
+        for _ in 0..20 {
+            if self.device.port(self.port.number).is_ok_and(|status| !status.active) {
+                return format!("the link of {} went down: {cause}", self.port.name);
+            }
+            std::thread::sleep(std::time::Duration::from_millis(50));
         }
+        cause
     }
 }
 
