@@ -144,14 +144,15 @@ impl End {
 
     /// Adds what has become of the port to the cause of a failure.
     pub fn explain(&self, cause: String) -> String {
-        // Requests can fail a moment before the port's state says why.
-        for _ in 0..20 {
-            if self.device.port(self.port.number).is_ok_and(|status| !status.active) {
-                return format!("the link of {} went down: {cause}", self.port.name);
+        // Requests are flushed a moment before the port's state says why. A stall has used up its time already.
+        let looks = if cause.contains("Flushed") { 20 } else { 1 };
+        let is_down = |look| {
+            if look > 0 {
+                std::thread::sleep(std::time::Duration::from_millis(50));
             }
-            std::thread::sleep(std::time::Duration::from_millis(50));
-        }
-        cause
+            self.device.port(self.port.number).is_ok_and(|status| !status.active)
+        };
+        if (0..looks).any(is_down) { format!("the link of {} went down: {cause}", self.port.name) } else { cause }
     }
 }
 
