@@ -1,6 +1,5 @@
 //! `imgvet compare`
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -8,14 +7,14 @@ use miette::{IntoDiagnostic, WrapErr, bail};
 
 use super::logs::{self, Opened};
 use super::output::Output;
-use super::{input, this_run};
+use super::{input, runs, this_run};
 use crate::model::comparison::{Comparison, Options, Side};
-use crate::model::quantity::{Size, number_and_unit};
+use crate::model::quantity::Size;
 use crate::model::report::Run;
 use crate::model::saved::Saved;
 use crate::model::text::decode;
 
-const EXTENSIONS: [&str; 4] = ["json", "log", "out", "txt"];
+pub const EXTENSIONS: [&str; 4] = ["json", "log", "out", "txt"];
 const MAX_FILES: usize = 1000;
 
 #[derive(clap::Args)]
@@ -35,7 +34,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", num_args = 1.., requires = "baseline")]
     candidate: Vec<PathBuf>,
     /// The largest loss that is still parity
-    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = runs::percentage)]
     tolerance: f64,
     /// Leave out the figures for smaller messages
     #[arg(long, value_name = "SIZE")]
@@ -48,16 +47,6 @@ pub struct Arguments {
     strict: bool,
     #[command(flatten)]
     output: Output,
-}
-
-fn percentage(text: &str) -> Result<f64, String> {
-    match number_and_unit(text) {
-        Some((number, "")) if number > 0.0 && number < 1.0 => {
-            Err(format!("it could mean {number}% or {}%: write the percent sign", (number * 1e8).round() / 1e6))
-        }
-        Some((number, "" | "%")) if number < 100.0 => Ok(number),
-        _ => Err("it must be a percentage under 100, such as 5%".into()),
-    }
 }
 
 pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
@@ -101,20 +90,11 @@ pub fn is_passed_over(text: &str) -> bool {
     logs::is_text_report(text) || Saved::new("", text).is_ok_and(|saved| saved.is_ours() && saved.kind().is_some())
 }
 
-/// Whether `compare` would read a file, given its directory.
-pub fn is_read_in_a_directory(path: &Path) -> bool {
-    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    !is_hidden && path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)))
-}
-
 fn files_in(directory: &Path) -> miette::Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> =
-        entries.into_diagnostic().wrap_err_with(|| format!("cannot read {}", directory.display()))?;
-    files.retain(|path| is_read_in_a_directory(path) && (path.is_file() || !path.exists()));
+    let files = runs::files_in(directory, &EXTENSIONS).into_diagnostic();
+    let files = files.wrap_err_with(|| format!("cannot read {}", directory.display()))?;
     if files.len() > MAX_FILES {
         bail!("{} holds more than {MAX_FILES} reports, the limit for one side", directory.display());
     }
-    files.sort();
     Ok(files)
 }

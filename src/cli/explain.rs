@@ -6,6 +6,7 @@ use miette::bail;
 
 use super::output;
 use crate::check::{self, Check};
+use crate::model::explanation::{self, Explanation};
 use crate::model::text::{glob, nearest};
 
 #[derive(clap::Args)]
@@ -14,16 +15,26 @@ pub struct Arguments {
     check: Option<String>,
 }
 
+/// A check, or a finding of `compare` or `fleet`.
+struct Topic {
+    id: &'static str,
+    summary: &'static str,
+    /// The stage or the command that gives it.
+    source: String,
+    paragraphs: Vec<String>,
+}
+
 pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
     let mut checks: Vec<_> = check::all().collect();
     checks.sort_by_key(|check| (check.stage, check.id));
+    let topics: Vec<_> = checks.into_iter().map(of_check).chain(explanation::ALL.iter().map(of_command)).collect();
     let Some(pattern) = &arguments.check else {
-        let row = |check: &&Check| format!("{:<26}{:<11}{}\n", check.id, check.stage, check.summary);
-        return output::print(&checks.iter().map(row).collect::<String>());
+        let row = |topic: &Topic| format!("{:<26}{:<11}{}\n", topic.id, topic.source, topic.summary);
+        return output::print(&topics.iter().map(row).collect::<String>());
     };
-    let entries: Vec<_> = checks.iter().filter(|check| glob(pattern, check.id)).map(|check| entry(check)).collect();
+    let entries: Vec<_> = topics.iter().filter(|topic| glob(pattern, topic.id)).map(entry).collect();
     if entries.is_empty() {
-        match nearest(pattern, checks.iter().map(|check| check.id)) {
+        match nearest(pattern, topics.iter().map(|topic| topic.id)) {
             Some(id) => bail!("there is no check {pattern:?}: did you mean {id}?"),
             None => bail!("there is no check {pattern:?}: `imgvet explain` lists them"),
         }
@@ -31,14 +42,24 @@ pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
     output::print(&entries.join("\n"))
 }
 
-/// Reads well in a terminal, and is also the Markdown of the manual's page of checks.
-fn entry(check: &Check) -> String {
+fn of_check(check: &Check) -> Topic {
     let Check { id, stage, summary, why, remedy, .. } = check;
-    let paragraphs = [format!("{summary}. Stage: {stage}."), why.to_string(), format!("Remedy: {remedy}.")];
-    let on_rpm =
-        check::rpm_variant(check).map(|it| format!("RPM images: {}. {} Remedy: {}.", it.summary, it.why, it.remedy));
-    let paragraphs: Vec<_> = paragraphs.iter().chain(&on_rpm).map(|text| textwrap::fill(text, wrapping())).collect();
-    format!("## {id}\n\n{}\n", paragraphs.join("\n\n"))
+    let mut paragraphs = vec![format!("{summary}. Stage: {stage}."), why.to_string(), format!("Remedy: {remedy}.")];
+    let on_rpm = |it: &Check| format!("RPM images: {}. {} Remedy: {}.", it.summary, it.why, it.remedy);
+    paragraphs.extend(check::rpm_variant(check).map(on_rpm));
+    Topic { id, summary, source: stage.to_string(), paragraphs }
+}
+
+fn of_command(Explanation { id, summary, why, remedy }: &Explanation) -> Topic {
+    let command = id.split('.').next().unwrap_or(id);
+    let paragraphs = vec![format!("{summary}. Command: `{command}`."), why.to_string(), format!("Remedy: {remedy}.")];
+    Topic { id, summary, source: command.into(), paragraphs }
+}
+
+/// Reads well in a terminal, and is also the Markdown of the manual's page of checks.
+fn entry(topic: &Topic) -> String {
+    let paragraphs: Vec<_> = topic.paragraphs.iter().map(|text| textwrap::fill(text, wrapping())).collect();
+    format!("## {}\n\n{}\n", topic.id, paragraphs.join("\n\n"))
 }
 
 fn wrapping() -> textwrap::Options<'static> {

@@ -2,15 +2,14 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use miette::{IntoDiagnostic, WrapErr, bail, miette};
 use rayon::prelude::*;
 
-use super::output::Output;
-use super::{input, this_run};
+use super::output::{Output, identity};
+use super::{input, runs, this_run};
 use crate::model::fleet::{self, Gathering, MAX_REPORTS};
 use crate::model::report::{Report, Run};
 use crate::model::saved::{self, Saved};
@@ -29,18 +28,13 @@ pub struct Arguments {
     #[arg(long, value_name = "HOSTLIST")]
     nodes: Option<String>,
     /// How far a figure may fall behind the median of its peers
-    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = runs::percentage)]
     tolerance: f64,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
     output: Output,
-}
-
-fn percentage(text: &str) -> Result<f64, String> {
-    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
-    number.filter(|number| (0.0..100.0).contains(number)).ok_or_else(|| "expected a percentage such as 10%".into())
 }
 
 pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
@@ -76,13 +70,12 @@ fn read(path: &Path) -> miette::Result<Option<Report>> {
 
 /// Each file once, however often it is named, and none that this run is about to write.
 fn files(named: &[PathBuf], outputs: &[PathBuf]) -> miette::Result<Vec<PathBuf>> {
-    let identity = |path: &PathBuf| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    let (mut files, mut seen) = (Vec::new(), outputs.iter().filter_map(identity).collect::<HashSet<_>>());
+    let (mut files, mut seen) = (Vec::new(), outputs.iter().filter_map(|path| identity(path)).collect::<HashSet<_>>());
     for path in named {
         let cannot = || format!("cannot read the reports in {}", path.display());
         let is_directory = fs::metadata(path).into_diagnostic().wrap_err_with(cannot)?.is_dir();
-        let found =
-            if is_directory { json_files(path).into_diagnostic().wrap_err_with(cannot)? } else { vec![path.clone()] };
+        let found = if is_directory { runs::files_in(path, &["json"]) } else { Ok(vec![path.clone()]) };
+        let found = found.into_diagnostic().wrap_err_with(cannot)?;
         if found.is_empty() {
             bail!("there is no .json report in {}", path.display());
         }
@@ -91,19 +84,5 @@ fn files(named: &[PathBuf], outputs: &[PathBuf]) -> miette::Result<Vec<PathBuf>>
             bail!("there are more than {MAX_REPORTS} reports, the limit for a fleet");
         }
     }
-    Ok(files)
-}
-
-fn json_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(directory)? {
-        let path = entry?.path();
-        // Opening a FIFO would wait for ever. A broken link stays in, to be reported as unreadable.
-        let is_special = || fs::metadata(&path).is_ok_and(|file| !file.is_file());
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) && !is_special() {
-            files.push(path);
-        }
-    }
-    files.sort();
     Ok(files)
 }

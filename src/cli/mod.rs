@@ -15,6 +15,7 @@ mod manual;
 mod output;
 mod profiles;
 mod report;
+mod runs;
 mod schema;
 mod slurm;
 mod tcpx;

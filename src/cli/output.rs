@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use miette::{IntoDiagnostic, WrapErr, bail, miette};
 
-use super::{compare, logs, this_run};
+use super::{compare, logs, runs, this_run};
 use crate::interrupt;
 use crate::model::report::Report;
 use crate::model::text::decode;
@@ -100,15 +100,19 @@ pub fn require_writable(path: &Path) -> miette::Result<()> {
 
 /// Whether any argument other than an `--output` names the same file.
 fn is_an_input(path: &Path) -> bool {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let Some(file) = identity(path) else { return false };
     // `compare` reads the runs in a directory. What it wrote there itself may be written again.
     let is_a_run = || {
         let is_ours = || logs::read(path).is_ok_and(|bytes| compare::is_passed_over(&decode(&bytes)));
-        command_is("compare") && compare::is_read_in_a_directory(path) && !is_ours()
+        command_is("compare") && runs::is_wanted(path, &compare::EXTENSIONS) && !is_ours()
     };
     let named = |file| raw_arguments().iter().any(|(flag, value)| flag != "--output" && identity(value) == Some(file));
     named(file) || (path.is_file() && identity(directory_of(path)).is_some_and(named) && is_a_run())
+}
+
+/// The same for every name of one file.
+pub fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
 pub fn command_is(name: &str) -> bool {

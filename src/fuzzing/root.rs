@@ -1,7 +1,10 @@
-//! The whole image stage on a root of text files, each of which starts at a line `=== PATH`.
+//! The whole image stage on a root whose files each start at a line `=== PATH`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Cursor};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 
 use crate::image::target::Target;
 use crate::image::{Image, Kind, Source, Stat, Tree};
@@ -15,9 +18,9 @@ struct Files(BTreeMap<String, Vec<u8>>);
 
 /// True if everything could be read.
 pub fn judge(bytes: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(bytes);
-    let files = text.split("=== ").filter_map(|file| file.split_once('\n'));
-    let image = Image::new(Files(files.map(|(path, content)| (path.into(), content.into())).collect()));
+    static START: LazyLock<Regex> = LazyLock::new(|| Regex::new("=== (/.*)\n").expect("a valid pattern"));
+    let paths = START.captures_iter(bytes).map(|start| String::from_utf8_lossy(&start[1]).into_owned());
+    let image = Image::new(Files(paths.zip(START.split(bytes).skip(1).map(Vec::from)).collect()));
     let bom = image.read("/bom.json", 1 << 20).ok().flatten().and_then(|bytes| Bom::parse("bom", &bytes).ok());
     let policy = Policy { bom: bom.unwrap_or_default(), ..Policy::default() };
     let target = Target { kind: TargetKind::Directory, name: "root".into(), image, disk: None, listing: None };

@@ -21,7 +21,8 @@ impl Compression {
             [0x1f, 0x8b, ..] => Self::Gzip,
             [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Self::Xz,
             [0x5d, 0, 0, ..] => Self::Lzma,
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => Self::Zstd,
+            // pzstd begins with a frame that is to be skipped.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50, 0x2a, 0x4d, 0x18, ..] => Self::Zstd,
             [0x04, 0x22, 0x4d, 0x18, ..] | [0x02, 0x21, 0x4c, 0x18, ..] => Self::Lz4,
             _ => return None,
         })
@@ -29,17 +30,23 @@ impl Compression {
 
     /// Decodes one stream, and leaves `input` at whatever follows it.
     pub fn decoder<'a>(self, input: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        self.open(input, false)
+    }
+
+    /// Parallel compressors write several streams in a row, and a file is all of them.
+    fn open<'a>(self, input: impl BufRead + 'a, to_the_end: bool) -> io::Result<Box<dyn Read + 'a>> {
         use liblzma::bufread::XzDecoder;
-        use liblzma::stream::Stream;
-        let memory = 2 << MAX_WINDOW_LOG;
+        use liblzma::stream::{CONCATENATED, Stream};
+        let (memory, flags) = (2 << MAX_WINDOW_LOG, if to_the_end { CONCATENATED } else { 0 });
         Ok(match self {
+            Self::Gzip if to_the_end => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
             Self::Gzip => Box::new(flate2::bufread::GzDecoder::new(input)),
-            Self::Xz => Box::new(XzDecoder::new_stream(input, Stream::new_stream_decoder(memory, 0)?)),
+            Self::Xz => Box::new(XzDecoder::new_stream(input, Stream::new_stream_decoder(memory, flags)?)),
             Self::Lzma => Box::new(XzDecoder::new_stream(input, Stream::new_lzma_decoder(memory)?)),
             Self::Zstd => {
-                let mut decoder = zstd::Decoder::with_buffer(input)?.single_frame();
+                let mut decoder = zstd::Decoder::with_buffer(input)?;
                 decoder.window_log_max(MAX_WINDOW_LOG)?;
-                Box::new(decoder)
+                Box::new(if to_the_end { decoder } else { decoder.single_frame() })
             }
             Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(input)),
         })
@@ -49,7 +56,7 @@ impl Compression {
 /// The content of a stream that may or may not be compressed. The caller bounds what it reads.
 pub fn reader<'a>(mut input: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     match Compression::of(input.fill_buf()?) {
-        Some(compression) => compression.decoder(input),
+        Some(compression) => compression.open(input, true),
         None => Ok(Box::new(input)),
     }
 }
@@ -57,7 +64,28 @@ pub fn reader<'a>(mut input: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>
 /// The content of bytes that may or may not be compressed, if it is at most `limit` bytes.
 pub fn bytes(input: Vec<u8>, limit: u64) -> io::Result<Vec<u8>> {
     match Compression::of(&input) {
-        Some(compression) => super::read_bounded(compression.decoder(&input[..])?, 4 * input.len() as u64, limit),
+        Some(compression) => super::read_bounded(compression.open(&input[..], true)?, 4 * input.len() as u64, limit),
         None => Ok(input),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_several_streams_is_read_to_its_end() {
+        let gzip = |text: &[u8]| {
+            super::super::read_bounded(flate2::bufread::GzEncoder::new(text, Default::default()), 0, 99).unwrap()
+        };
+        let xz = |text: &[u8]| liblzma::encode_all(text, 0).unwrap();
+        let zstd = |text: &[u8]| zstd::encode_all(text, 0).unwrap();
+        let pzstd = |text: &[u8]| [b"\x50\x2a\x4d\x18\x04\0\0\0size", &zstd::encode_all(text, 0).unwrap()[..]].concat();
+        for pack in [gzip, xz, zstd, pzstd] as [fn(&[u8]) -> Vec<u8>; 4] {
+            let packed = [pack(b"one, "), pack(b"two")].concat();
+            assert_eq!(io::read_to_string(reader(&packed[..]).unwrap()).unwrap(), "one, two");
+            assert!(bytes(packed[..packed.len() - 1].to_vec(), 99).is_err());
+            assert_eq!(bytes(packed, 99).unwrap(), b"one, two");
+        }
     }
 }

@@ -149,7 +149,12 @@ impl Image {
             if next.len() > MAX_PATH {
                 return Err(unreadable(&"the path is too long"));
             }
-            let Some(found) = self.stat_cached(&next).map_err(|error| unreadable(&error))? else { return Ok(None) };
+            let found = match self.stat_cached(&next).map_err(|error| unreadable(&error))? {
+                Some(found) => found,
+                // The name came from a listing or a link, so the file may well be there under its own bytes.
+                None if part.contains(char::REPLACEMENT_CHARACTER) => return Err(unreadable(&NOT_UTF8)),
+                None => return Ok(None),
+            };
             if found.kind != Kind::Link || (pending.is_empty() && !follow_last) {
                 (real, stat) = (next, found);
                 continue;
@@ -180,6 +185,7 @@ impl Image {
 }
 
 pub const NULL_DEVICE: &str = "/dev/null";
+const NOT_UTF8: &str = "a name that is not UTF-8 is not supported: rename the file";
 const DIRECTORY: Stat = Stat { kind: Kind::Directory, size: 0, mode: 0o755 };
 
 /// Reads to the end, refusing more than `limit` bytes. `expected` only sizes the buffer.

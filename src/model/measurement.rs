@@ -60,6 +60,11 @@ impl Measurement {
     }
 }
 
+/// Of such a figure, less is better.
+pub fn is_a_time(unit: &str) -> bool {
+    matches!(unit, "ns" | "us" | "µs" | "ms" | "s")
+}
+
 /// The members of a JSON object that are not null.
 pub fn members(object: Value) -> BTreeMap<String, Value> {
     let Value::Object(members) = object else { return BTreeMap::new() };

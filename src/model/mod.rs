@@ -10,6 +10,7 @@ pub mod disk;
 pub mod document;
 pub mod drivers;
 pub mod evidence;
+pub mod explanation;
 pub mod facts;
 pub mod finding;
 pub mod fleet;

@@ -6,7 +6,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::document;
-use super::report::{Report, SCHEMA, Verdict};
+use super::finding::{Finding, Status};
+use super::report::{Report, Run, SCHEMA, Verdict};
 use super::text::printable;
 
 /// A full sweep on eight NICs, with every package of a large image, is about 2 MiB.
@@ -82,16 +83,19 @@ impl<'a> Saved<'a> {
             bail!("{} is a saved {}, not the report of one run", self.name, printable(kind));
         }
         let report: Report = self.read()?;
-        self.require_earned(report.verdict, Verdict::of(&report.findings, report.run.strict))?;
+        self.require_earned(report.verdict, &report.findings, &report.run)?;
         Ok(report)
     }
 
     /// A file that was edited or merged must not pass on its word alone.
-    pub fn require_earned(&self, stated: Verdict, earned: Verdict) -> miette::Result<()> {
-        if stated == Verdict::Pass && earned == Verdict::Fail {
-            bail!("{} says that it passed, but holds a failure: it was changed after imgvet wrote it", self.name);
-        }
-        Ok(())
+    pub fn require_earned(&self, stated: Verdict, findings: &[Finding], run: &Run) -> miette::Result<()> {
+        let held = match Verdict::of(findings, run.strict) {
+            _ if stated != Verdict::Pass => return Ok(()),
+            Verdict::Fail => "a failure",
+            _ if findings.iter().any(|finding| finding.status == Status::Unknown) => "an unknown",
+            _ => return Ok(()),
+        };
+        bail!("{} says that it passed, but holds {held}: it was changed after imgvet wrote it", self.name)
     }
 }
 

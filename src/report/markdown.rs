@@ -6,7 +6,6 @@ use regex::{Captures, Regex};
 
 use super::page::{Cell, Column, Page, Section, details, shown};
 use crate::model::finding::{Finding, Status};
-use crate::model::report::Verdict;
 
 /// A comment on GitHub holds 65,536 characters. Without `--verbose`, each part gets a share of them.
 const PROBLEM_BYTES: usize = 20_000;
@@ -14,11 +13,7 @@ const TABLE_BYTES: usize = 6_000;
 
 pub fn render(page: &Page, verbose: bool) -> String {
     let budget = |bytes| if verbose { usize::MAX } else { bytes };
-    let mark = mark(match page.verdict {
-        Verdict::Pass => Status::Pass,
-        Verdict::Fail | Verdict::Error => Status::Fail,
-        Verdict::Incomplete => Status::Unknown,
-    });
+    let mark = mark(page.tone());
     let about = page.about.iter().map(|(name, value)| format!("- **{name}:** {}", escape(value)));
     let mut blocks = vec![
         format!("## {mark}imgvet: {} ({})", page.verdict, escape(page.summary())),

@@ -61,6 +61,15 @@ impl Page<'_> {
         problems
     }
 
+    /// The status whose colour the verdict takes.
+    pub fn tone(&self) -> Status {
+        match self.verdict {
+            Verdict::Pass => Status::Pass,
+            Verdict::Fail | Verdict::Error => Status::Fail,
+            Verdict::Incomplete => Status::Unknown,
+        }
+    }
+
     /// What the verdict line has in brackets.
     pub fn summary(&self) -> &str {
         let inside = self.verdict_line.split_once('(').and_then(|(_, rest)| rest.strip_suffix(')'));

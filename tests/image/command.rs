@@ -46,4 +46,5 @@ fn the_page_of_checks_is_what_explain_prints() {
     let page = fs::read_to_string(repository().join("docs/checks.md")).unwrap();
     let explained = imgvet(["explain", "*"]).stdout;
     assert!(page.ends_with(&explained) && explained.contains("## peermem.build\n"), "run scripts/checks-page");
+    assert!(imgvet(["explain", "fleet.slow"]).stdout.contains("Command: `fleet`"));
 }

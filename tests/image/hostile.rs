@@ -1,6 +1,8 @@
 //! Images made to exhaust or mislead the reader. Each run is capped in memory and in time.
 
+use std::ffi::OsStr;
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 
 use crate::support::gpu::{KERNEL, place};
 use crate::support::run::BINARY;
@@ -102,4 +104,14 @@ fn a_name_from_the_image_stays_one_word_in_a_fix() {
     root.module("extra/\x1b[2J.ko", &crate::support::ko::Ko::new("a", KERNEL));
     capped(&root).has_only(&[&of_kernel("fail modules.index")]);
     assert!(!crate::support::imgvet(["check", root.path().to_str().unwrap()]).stdout.contains('\x1b'));
+}
+
+#[test]
+fn a_file_whose_name_is_not_utf8_is_never_taken_for_absent() {
+    let root = Root::gpu();
+    let latin1 = |directory: &str| root.at(directory).join(OsStr::from_bytes(b"caf\xe9.conf"));
+    std::fs::write(latin1("/etc"), "").unwrap();
+    capped(&root).has_only(&[]);
+    std::fs::write(latin1("/etc/modprobe.d"), "install ib_core /bin/false\n").unwrap();
+    is_refused(&root, "not UTF-8");
 }

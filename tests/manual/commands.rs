@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs;
 
 use crate::stored;
@@ -38,7 +39,7 @@ fn the_manuals_commands_run() {
     let pages = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let pages =
         pages.filter(|path| path.extension().is_some_and(|it| it == "md")).chain([repository().join("README.md")]);
-    let text: String = pages.map(|path| fs::read_to_string(path).unwrap()).collect();
+    let text: String = BTreeSet::from_iter(pages).iter().map(|path| fs::read_to_string(path).unwrap()).collect();
     let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
     let commands = blocks.flat_map(str::lines).filter(|line| line.split('#').next().unwrap().contains("imgvet "));
     assert!(run_all(commands.filter(|line| !line.contains("cargo "))) > 25);

@@ -214,7 +214,7 @@ fn a_damaged_report_is_named_and_the_rest_are_judged() {
     run(&fleet, "fleet reports/n2.json").is_error("none of the files is a node's report: reports/n2.json is not");
     run(&fleet, "fleet reports nowhere").is_error("cannot read the reports in nowhere");
     run(&fleet, "fleet .").is_error("there is no .json report in .");
-    run(&fleet, "fleet reports --tolerance 0.1").is_error("a percentage such as 10%");
+    run(&fleet, "fleet reports --tolerance 0.1").is_error("it could mean 0.1% or 10%");
 }
 
 #[test]

@@ -123,8 +123,7 @@ fn a_full_disk_leaves_no_part_of_a_report_and_no_older_one() {
             r#"mount -t tmpfs -o size=64k tmpfs "$2" && cd "$2" && echo '"verdict": "pass"' >r.json && {fill}
                "$0" report "$1" --output r.json; code=$?; rm -f fill; ls -A; grep -s verdict r.json; exit $code"#
         );
-        let run =
-            Run::of(duct::cmd!("unshare", "--map-root-user", "--mount", "sh", "-c", script, BINARY, &input, &disk));
+        let run = Run::of(duct::cmd!("unshare", "--mount", "sh", "-c", script, BINARY, &input, &disk));
         run.is_error("cannot write r.json: No space left on device").stdout.lines().skip(1).collect::<Vec<_>>().join("")
     };
     assert_eq!(run("true"), r#"r.json  "verdict": "error","#);

@@ -47,7 +47,11 @@ fn a_report_opens_as_shells_and_editors_save_it() {
 #[test]
 fn what_is_not_a_whole_report_is_an_error() {
     let (scratch, text) = (Scratch::new(), format!("{:#}\n", passing()));
-    let edited = format!("{:#}", with(&[finding("fail", "os.id", "os")])).replacen("\"fail\"", "\"pass\"", 1);
+    let edited = |status| {
+        let mut report = with(&[finding(status, "os.id", "os")]);
+        report["verdict"] = "pass".into();
+        report.to_string()
+    };
     for (content, cause) in [
         ("", "r.json"),
         (&text[..text.len() / 2], "not valid JSON"),
@@ -56,7 +60,8 @@ fn what_is_not_a_whole_report_is_an_error() {
         (&text.replace("\"schema\": 1", "\"schema\": 2"), "has schema 2"),
         (&text.replace("\"status\": \"pass\"", "\"status\": \"fine\""), "findings[0].status: unknown variant `fine`"),
         (&text.replace("\"stages\"", "\"findings\": [], \"stages\""), "duplicate field `findings`"),
-        (&edited, "says that it passed, but holds a failure"),
+        (&edited("fail"), "says that it passed, but holds a failure"),
+        (&edited("unknown"), "says that it passed, but holds an unknown"),
         (&"{\"a\":".repeat(100_000), "r.json"),
     ] {
         imgvet(["report", &scratch.write("r.json", content)]).is_error(cause);

@@ -1,17 +1,15 @@
 //! Reads an image as its own apt would, with no apt or gpg on this machine.
 
 mod catalogue;
-mod config;
+pub mod config;
 mod files;
 mod keys;
-#[cfg(test)]
-mod mangled;
 pub mod planned;
-mod preferences;
+pub mod preferences;
 pub mod release;
-mod scan;
+pub mod scan;
 mod served;
-mod sources;
+pub mod sources;
 mod survey;
 mod syntax;
 mod transport;

@@ -6,7 +6,7 @@ pub mod device;
 mod ext4;
 mod fat;
 mod fields;
-mod fstab;
+pub mod fstab;
 mod guard;
 pub mod http;
 mod mounts;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::system::{is_lost, side_by_side};
-use super::{Change, Side, of_check};
+use super::{Change, Side, named};
 use crate::model::finding::{Finding, Status};
 use crate::model::report::Stage;
 use crate::model::text::count;
@@ -45,7 +45,7 @@ pub fn judge(baseline: &Side, candidate: &Side) -> Vec<Finding> {
         findings
             .push(Finding::pass("findings", format!("no new failure; both sides have {}", count(shared, "finding"))));
     }
-    findings.into_iter().map(|finding| of_check("finding", finding)).collect()
+    findings.into_iter().map(|finding| named("compare.finding", finding)).collect()
 }
 
 /// How many things both sides judged.
@@ -73,5 +73,5 @@ pub fn coverage(baseline: &Side, candidate: &Side, shares_a_figure: bool) -> Vec
     let is_empty = !shares_a_figure && (is_only_speed || shared(baseline, candidate) == 0);
     let empty = is_empty.then(|| Finding::unknown("reports", "the two sides have nothing in common to compare"));
     let findings = stages.chain(policies).chain(empty);
-    findings.map(|finding| of_check("coverage", finding.fix("check both sides with the same command"))).collect()
+    findings.map(|finding| named("compare.coverage", finding.fix("check both sides with the same command"))).collect()
 }

@@ -9,7 +9,7 @@ use super::pairing::{self, Runs};
 use super::statistics::{self, Ratio, Run};
 use super::{Options, Side, system};
 use crate::model::finding::Status;
-use crate::model::measurement::Method;
+use crate::model::measurement::{Method, is_a_time};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Figure {
@@ -98,10 +98,6 @@ impl Figure {
     pub fn method(&self) -> Option<&Method> {
         self.baseline.as_ref().or(self.candidate.as_ref()).map(|side| &side.method)
     }
-
-    fn is_a_time(&self) -> bool {
-        matches!(self.unit.as_str(), "ns" | "us" | "µs" | "ms" | "s")
-    }
 }
 
 pub fn compare(baseline: &Side, candidate: &Side, options: &Options) -> Vec<Figure> {
@@ -161,7 +157,7 @@ fn summary(runs: &Runs) -> Summary {
 fn weigh(figure: &mut Figure, before: &Runs, after: &Runs, tolerance: f64, family: usize) -> Outcome {
     let ratio = match (positive(before), positive(after)) {
         (Some(a), Some(b)) => Ratio::new(&a, &b, before[0].method.software || after[0].method.software),
-        (Some(_), None) if !figure.is_a_time() => {
+        (Some(_), None) if !is_a_time(&figure.unit) => {
             figure.ratio = Some(0.0);
             return Outcome::Worse;
         }
@@ -172,7 +168,7 @@ fn weigh(figure: &mut Figure, before: &Runs, after: &Runs, tolerance: f64, famil
     figure.interval = Some([low, high]).filter(|_| low.is_finite() && high.is_finite());
     figure.assumed_noise = ratio.is_assumed;
     let (loss, worst_loss) =
-        if figure.is_a_time() { (ratio.value - 1.0, high - 1.0) } else { (1.0 - ratio.value, 1.0 - low) };
+        if is_a_time(&figure.unit) { (ratio.value - 1.0, high - 1.0) } else { (1.0 - ratio.value, 1.0 - low) };
     match ratio.stands_out_among(family) {
         true if loss > tolerance => Outcome::Worse,
         true if -loss > tolerance => Outcome::Better,

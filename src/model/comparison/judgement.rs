@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Figure, Options, Outcome, Side, of_check};
+use super::{Figure, Options, Outcome, Side, named};
 use crate::model::finding::Finding;
 use crate::model::nccl::Feature;
 use crate::model::quantity::Size;
@@ -16,7 +16,7 @@ pub fn of_figures(figures: &[Figure], options: &Options) -> Vec<Finding> {
         series.entry((figure.verdict, subject.join(" "))).or_default().push(figure);
     }
     let judge = |((outcome, subject), figures): ((Outcome, String), Vec<&Figure>)| {
-        of_check("measurement", of_series(outcome, &subject, &figures, options))
+        named("compare.measurement", of_series(outcome, &subject, &figures, options))
     };
     series.into_iter().map(judge).collect()
 }
@@ -91,5 +91,5 @@ pub fn of_nccl(baseline: &Side, candidate: &Side) -> Vec<Finding> {
             _ => return None,
         })
     };
-    Feature::ALL.into_iter().filter_map(judge).map(|finding| of_check("nccl", finding)).collect()
+    Feature::ALL.into_iter().filter_map(judge).map(|finding| named("compare.nccl", finding)).collect()
 }

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use figures::{Figure, Outcome, Summary};
 pub use side::Side;
 
+use super::explanation::named;
 use super::finding::{Finding, Status};
 use super::quantity::Size;
 use super::report::{InputFile, Run, SCHEMA, Verdict};
@@ -81,10 +82,6 @@ impl Change {
     }
 }
 
-fn of_check(check: &str, finding: Finding) -> Finding {
-    Finding { check: format!("compare.{check}"), ..finding }
-}
-
 impl Comparison {
     pub fn new(baseline: &Side, candidate: &Side, options: Options, run: Run) -> Self {
         let (system, capabilities) = (system::parts(baseline, candidate), system::capabilities(baseline, candidate));
@@ -115,7 +112,7 @@ impl Comparison {
 
     pub fn open(saved: &Saved) -> miette::Result<Self> {
         let comparison: Self = saved.read()?;
-        saved.require_earned(comparison.verdict, Verdict::of(&comparison.findings, comparison.run.strict))?;
+        saved.require_earned(comparison.verdict, &comparison.findings, &comparison.run)?;
         Ok(comparison)
     }
 

@@ -37,7 +37,10 @@ impl Side {
             if report.verdict == Verdict::Error {
                 bail!("the {name} {path} is the report of an error: {}", report.error.unwrap_or_default());
             }
-            if let Some(first) = seen.insert(file.sha256.clone(), path.clone()) {
+            // Two checks of one image's files within a second give the same bytes, and have no noise to understate.
+            if let Some(first) = seen.insert(file.sha256.clone(), path.clone())
+                && !report.measurements.is_empty()
+            {
                 bail!("the {name} has one run twice, as {first} and {path}, which would understate the noise");
             }
             if let Err(conflict) = merge(&mut side.inventory, &report.inventory) {

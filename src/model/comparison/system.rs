@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Change, Side, of_check};
+use super::{Change, Side, named};
 use crate::model::capability::State;
 use crate::model::capture::is_gpu_or_rdma;
 use crate::model::finding::{Finding, Status};
@@ -34,7 +34,7 @@ pub fn judge_changes(parts: &[Change]) -> Option<Finding> {
     let names = format!("{} and {last}", others.join(", "));
     let finding = Finding::warn(&names, format!("{names} changed at once, so no difference can be put down to one"))
         .fix("to tell them apart, also compare an image that changes only one");
-    Some(of_check("changes", finding))
+    Some(named("compare.changes", finding))
 }
 
 /// Each key of either map, with both its values.
@@ -74,7 +74,7 @@ pub fn judge_capabilities(baseline: &Side, candidate: &Side) -> Vec<Finding> {
         })
     };
     let findings = side_by_side(&baseline.capabilities, &candidate.capabilities).filter_map(judge);
-    findings.map(|finding| of_check("capability", finding)).collect()
+    findings.map(|finding| named("compare.capability", finding)).collect()
 }
 
 fn lost(name: &str, candidate: &Side) -> Finding {

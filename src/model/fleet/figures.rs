@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::names::{Id, Names};
 use super::{Member, named};
 use crate::model::finding::{Finding, Status};
-use crate::model::measurement::Measurement;
+use crate::model::measurement::{Measurement, is_a_time};
 use crate::model::quantity::Size;
 use crate::model::text::{count, list};
 
@@ -96,7 +96,7 @@ impl Kind {
 
     /// Times a figure, gives one of which more is better.
     fn sign(&self) -> f64 {
-        if self.unit == "us" { -1.0 } else { 1.0 }
+        if is_a_time(&self.unit) { -1.0 } else { 1.0 }
     }
 
     /// Such as `rdma.write 8 MiB dmabuf two-host`.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use figures::{Slow, Spread};
 pub use groups::Group;
 
+use super::explanation::named;
 use super::finding::{Finding, Status};
 use super::report::{Report, Run, SCHEMA, Verdict};
 use super::saved::Saved;
@@ -128,7 +129,7 @@ impl Gathering {
 impl Fleet {
     pub fn open(saved: &Saved) -> miette::Result<Self> {
         let fleet: Self = saved.read()?;
-        saved.require_earned(fleet.verdict, Verdict::of(&fleet.findings, fleet.run.strict)).map(|()| fleet)
+        saved.require_earned(fleet.verdict, &fleet.findings, &fleet.run).map(|()| fleet)
     }
 
     pub fn verdict_line(&self) -> String {
@@ -146,10 +147,6 @@ impl Fleet {
         );
         format!("imgvet: {} ({})", self.verdict, printable(&summary))
     }
-}
-
-fn named(check: &str, finding: Finding) -> Finding {
-    Finding { check: check.into(), ..finding }
 }
 
 fn host_list<'a>(members: impl IntoIterator<Item = &'a Member>) -> String {

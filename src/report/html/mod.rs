@@ -5,8 +5,7 @@ mod charts;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::page::{Cell, Column, Page, Section, Table, details, shown};
-use crate::model::finding::{Finding, Status};
-use crate::model::report::Verdict;
+use crate::model::finding::Finding;
 use crate::model::text::count;
 
 const STYLE: &str = include_str!("style.css");
@@ -16,11 +15,6 @@ const POLICY: &str =
 const OPEN_PROBLEMS: usize = 12;
 
 pub fn render(page: &Page) -> String {
-    let tone = match page.verdict {
-        Verdict::Pass => Status::Pass,
-        Verdict::Fail | Verdict::Error => Status::Fail,
-        Verdict::Incomplete => Status::Unknown,
-    };
     let markup = html! {
         (DOCTYPE)
         html lang="en" {
@@ -33,7 +27,7 @@ pub fn render(page: &Page) -> String {
                 style { (PreEscaped(STYLE)) }
             }
             body {
-                header class=(tone) {
+                header class=(page.tone()) {
                     h1 { span.product { "imgvet: " } (page.verdict) }
                     p.summary { (shown(page.summary())) }
                     @if !page.about.is_empty() {
