@@ -6,11 +6,12 @@ use super::{Check, Context, Outcome};
 use crate::model::apt::watch::{is_driver, is_verbs};
 use crate::model::bom::Stack;
 use crate::model::finding::Finding;
+use crate::model::packages::forbids;
 use crate::model::report::Stage;
-use crate::model::repository::without_credentials;
+use crate::model::repository::{forbids_url, without_credentials};
 use crate::model::requirement::Requirement;
-use crate::model::text::{count, glob, list};
-use crate::model::version::{Scheme, is_ofed_version, major, upstream};
+use crate::model::text::{count, list};
+use crate::model::version::{is_ofed_version, major, upstream};
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -80,8 +81,9 @@ struct Claim<'a> {
 
 impl<'a> Claim<'a> {
     fn new((name, wanted): (&'a String, &'a Requirement)) -> Option<Self> {
-        let in_name = name.split(['-', ':']).find(|part| part.parse::<u32>().is_ok() && is_driver(name, part));
-        let is_versioned = is_driver(name, &stated(wanted));
+        let folded = &name.to_ascii_lowercase();
+        let in_name = folded.split(['-', ':']).find(|part| part.parse::<u32>().is_ok() && is_driver(folded, part));
+        let is_versioned = is_driver(folded, &stated(wanted));
         let written = wanted.to_string();
         let in_version = Some(wanted.exact().unwrap_or(&written)).filter(|_| is_versioned);
         let branches = in_name.into_iter().chain(in_version).filter_map(major).collect();
@@ -95,7 +97,8 @@ impl<'a> Claim<'a> {
     fn goes_with(&self, other: &Self) -> bool {
         let allows = match (self.pin(), other.pin()) {
             (Some(ours), Some(theirs)) => upstream(ours) == upstream(theirs),
-            (None, Some(theirs)) if self.is_versioned => self.wanted.allows(Scheme::Debian, theirs),
+            (None, Some(theirs)) if self.is_versioned => self.wanted.allows_upstream(upstream(theirs)),
+            (None, None) if self.is_versioned => other.branches.iter().all(|it| self.wanted.allows_branch(*it)),
             _ => true,
         };
         allows && self.branches.iter().all(|branch| Some(branch) == other.branches.last())
@@ -166,6 +169,7 @@ fn stack(context: &Context) -> Outcome {
         version.contains("mlnx") || version.contains("OFED") || is_verbs(name) && is_ofed_version(version)
     };
     let packages = bom.packages.iter().filter(|(name, wanted)| {
+        let name = &name.to_ascii_lowercase();
         is_ofed_package(name) || !wanted.to_string().starts_with(['<', '!']) && has_ofed_version(name, &stated(wanted))
     });
     let packages: Vec<_> = packages.map(|(name, _)| name).collect();
@@ -183,9 +187,13 @@ fn stack(context: &Context) -> Outcome {
 
 fn forbidden(context: &Context) -> Outcome {
     let bom = &context.policy.bom;
-    let clash = |required: &String, patterns: &[String]| {
-        let name = if required.contains('/') { required } else { required.split(':').next()? };
-        let pattern = patterns.iter().find(|pattern| glob(pattern, name))?;
+    let means_package = |pattern: &str, required: &str| match required.split_once(':') {
+        Some((name, arch)) => forbids(pattern, name, Some(arch)),
+        // With no architecture stated, a pattern for one is most likely for a foreign one.
+        None => forbids(pattern, required, Some(bom.os.arch.as_deref().unwrap_or_default())),
+    };
+    let clash = |required: &String, patterns: &[String], means: &dyn Fn(&str, &str) -> bool| {
+        let pattern = patterns.iter().find(|pattern| means(pattern, required))?;
         let (subject, pattern) = (without_credentials(required), without_credentials(pattern));
         Some(
             Finding::fail(subject, format!("it is required, and {pattern} forbids it"))
@@ -193,8 +201,8 @@ fn forbidden(context: &Context) -> Outcome {
         )
     };
     let names = bom.packages.keys().chain(bom.kernel.iter().filter_map(|kernel| kernel.package.as_ref()));
-    let packages = names.filter_map(|name| clash(name, &bom.forbidden_packages));
-    let sources = bom.sources.required.iter().filter_map(|pattern| clash(pattern, &bom.sources.forbidden));
+    let packages = names.filter_map(|name| clash(name, &bom.forbidden_packages, &means_package));
+    let sources = bom.sources.required.iter().filter_map(|url| clash(url, &bom.sources.forbidden, &forbids_url));
     let findings: Vec<_> = packages.chain(sources).collect();
     Ok(if findings.is_empty() {
         vec![Finding::pass("bom", "nothing is both required and forbidden")]

@@ -5,7 +5,7 @@ use crate::model::finding::Finding;
 use crate::model::packages::{Packages, State};
 use crate::model::report::Stage;
 use crate::model::requirement::Requirement;
-use crate::model::text::{count, glob, list};
+use crate::model::text::{count, list};
 
 pub const CHECKS: &[Check] = &[
     Check {
@@ -58,7 +58,7 @@ fn version(context: &Context) -> Outcome {
 
 fn one_version(packages: &Packages, name: &str, wanted: &Requirement) -> Finding {
     let present: Vec<_> = packages.entries(name).filter(|package| package.is_present()).collect();
-    let allowed = present.iter().find(|package| wanted.allows(packages.scheme, &package.version));
+    let allowed = present.iter().find(|package| packages.satisfies(package, wanted));
     let install = packages.install_command(name, wanted.exact());
     let finding = match allowed.map(|package| (&package.version, &package.state)) {
         Some((version, State::Unfinished(state))) => Finding::fail(name, format!("{name} is {state}, not installed"))
@@ -90,12 +90,7 @@ fn near_miss(packages: &Packages, name: &str) -> Option<String> {
 fn forbidden(context: &Context) -> Outcome {
     let judge = |pattern: &String| {
         let Some(packages) = context.packages()? else { return Ok(no_database(pattern)) };
-        let folded = pattern.to_lowercase();
-        let matching = packages.present().filter(|package| {
-            let name = package.name.to_lowercase();
-            glob(&folded, &name) || (folded.contains(':') && glob(&folded, &format!("{name}:{}", package.arch)))
-        });
-        let names: Vec<_> = matching.map(|package| packages.qualified_name(package)).collect();
+        let names: Vec<_> = packages.matching(pattern).map(|package| packages.qualified_name(package)).collect();
         if names.is_empty() {
             return Ok(Finding::pass(pattern, "no package matches"));
         }

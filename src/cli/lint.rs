@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use miette::IntoDiagnostic;
+use miette::{IntoDiagnostic, bail};
 
 use super::output::Output;
 use super::{input, this_run};
@@ -38,7 +38,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
-    arguments.output.validate()?;
+    arguments.output.begin()?;
     let (mut bom, bom_file) = input::bom(&arguments.bom)?;
     bom.waivers.extend(input::waivers(arguments.waivers.as_deref())?);
     let policy = Policy { bom, online: arguments.online, now: jiff::Timestamp::now(), ..Policy::default() };
@@ -46,6 +46,9 @@ pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
     if arguments.online {
         let base = target::open(arguments.base.as_deref(), None)?;
         let packages = match arguments.base {
+            Some(_) if !base.image.is_directory("/etc/apt").into_diagnostic()? => {
+                bail!("--base takes an image with apt, and {} has no /etc/apt", base.name)
+            }
             Some(_) => collect::facts(&base, &policy, &Default::default()).packages.into_diagnostic()?,
             None => None,
         };

@@ -20,14 +20,11 @@ pub fn read(image: &Image) -> Evidence<Option<Packages>> {
     let status = image.read_text(STATUS)?;
     let mut entries = Entries::new();
     add(&mut entries, STATUS, status.as_deref().unwrap_or_default())?;
-    // dpkg ends every entry with a blank line, so only a file without one can have been cut short.
-    if !status.as_ref().is_some_and(|text| text.ends_with("\n\n")) {
-        require_whole(image, &entries)?;
-    }
     for name in image.list(JOURNAL)?.iter().filter(|name| name.bytes().all(|byte| byte.is_ascii_digit())) {
         let path = format!("{JOURNAL}/{name}");
         add(&mut entries, &path, &image.read_text(&path)?.unwrap_or_default())?;
     }
+    require_whole(image, &entries)?;
     // An RPM image that has dpkg installed as a tool has an empty status file.
     let packages: Vec<_> = entries.into_values().flatten().collect();
     Ok((!packages.is_empty()).then(|| Packages::new(Scheme::Debian, STATUS, packages)))
@@ -85,7 +82,6 @@ fn package((name, arch): &(String, String), paragraph: &BorrowedParagraph) -> Re
         arch: arch.clone(),
         state,
         held: wanted == "hold",
-        source: field("Source").and_then(|source| source.split(' ').next()).map(String::from),
         depends: depends.collect::<Vec<_>>().join(", "),
     }))
 }

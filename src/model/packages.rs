@@ -1,7 +1,8 @@
 //! The package database, whichever package manager or listing it came from.
 
 use super::os::canonical_arch;
-use super::text::shell_word;
+use super::requirement::Requirement;
+use super::text::{glob, shell_word};
 use super::version::Scheme;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -13,8 +14,6 @@ pub struct Package {
     pub arch: String,
     pub state: State,
     pub held: bool,
-    /// The source package's name, where that is known and differs.
-    pub source: Option<String>,
     /// Depends and Pre-Depends in Debian's syntax. Empty where they are not known.
     pub depends: String,
 }
@@ -36,6 +35,8 @@ pub struct Packages {
     pub path: String,
     /// The native architecture, by Debian's name.
     pub arch: Option<String>,
+    /// Whether an RPM version with no epoch has the epoch 0. `rpm -qa` prints none.
+    pub shows_epochs: bool,
     by_name: Vec<Package>,
 }
 
@@ -59,7 +60,7 @@ impl Package {
 impl Packages {
     pub fn new(scheme: Scheme, path: impl Into<String>, mut packages: Vec<Package>) -> Self {
         packages.sort_by(|a, b| a.name.cmp(&b.name).then_with(|| scheme.compare(&b.version, &a.version)));
-        Self { scheme, path: path.into(), arch: native_arch(&packages), by_name: packages }
+        Self { scheme, path: path.into(), arch: native_arch(&packages), shows_epochs: true, by_name: packages }
     }
 
     /// Every package whose files are in the image, by name and then newest first.
@@ -81,6 +82,22 @@ impl Packages {
     /// The newest present package of that name.
     pub fn get(&self, name: &str) -> Option<&Package> {
         self.entries(name).find(|package| package.is_present())
+    }
+
+    /// Whether one of these packages is at a version that a BOM allows.
+    pub fn satisfies(&self, package: &Package, wanted: &Requirement) -> bool {
+        match self.scheme == Scheme::Rpm && self.shows_epochs && !package.version.contains(':') {
+            true => wanted.allows(self.scheme, &format!("0:{}", package.version)),
+            false => wanted.allows(self.scheme, &package.version),
+        }
+    }
+
+    /// The present packages that a pattern of `forbidden_packages` means.
+    pub fn matching(&self, pattern: &str) -> impl Iterator<Item = &Package> {
+        self.present().filter(move |package| {
+            let arch = if package.is_for_any_arch() { self.arch.as_deref() } else { Some(package.arch.as_str()) };
+            forbids(pattern, &package.name, arch) || forbids(pattern, &package.name, Some(&package.arch))
+        })
     }
 
     /// The name that a BOM would use: with `:arch` only if foreign.
@@ -122,6 +139,14 @@ impl Packages {
         let end = self.by_name.partition_point(|package| package.name <= name);
         &self.by_name[start..end]
     }
+}
+
+/// Whether a glob, or `glob:arch`, in any letter case means a package. An architecture that is not known may be any.
+pub fn forbids(pattern: &str, name: &str, arch: Option<&str>) -> bool {
+    let pattern = pattern.to_lowercase();
+    let (of_name, of_arch) = pattern.split_once(':').unwrap_or((&pattern, "any"));
+    let is_meant = |arch: &str| glob(of_arch, arch) || canonical_arch(of_arch) == canonical_arch(arch);
+    glob(of_name, &name.to_lowercase()) && (of_arch == "any" || arch.is_none_or(is_meant))
 }
 
 /// That of the package manager's own package, or else the commonest.

@@ -17,10 +17,22 @@ pub struct Repository {
 impl Repository {
     /// A final slash, on either side, makes no difference.
     pub fn matches(&self, pattern: &str) -> bool {
-        let pattern = without_credentials(pattern.trim());
-        let mut bare = self.urls.iter().map(|url| url.trim_end_matches('/'));
-        bare.any(|url| glob(&pattern, url) || glob(&pattern, &format!("{url}/")))
+        self.urls.iter().any(|url| url_matches(pattern, url))
     }
+
+    /// A server may take a URL in any letter case, so a pattern that forbids does too.
+    pub fn is_forbidden_by(&self, pattern: &str) -> bool {
+        self.urls.iter().any(|url| forbids_url(pattern, url))
+    }
+}
+
+pub fn url_matches(pattern: &str, url: &str) -> bool {
+    let (pattern, url) = (without_credentials(pattern.trim()), url.trim_end_matches('/'));
+    glob(&pattern, url) || glob(&pattern, &format!("{url}/"))
+}
+
+pub fn forbids_url(pattern: &str, url: &str) -> bool {
+    url_matches(&pattern.to_lowercase(), &url.to_lowercase())
 }
 
 /// A URL or a pattern as a report may show it.

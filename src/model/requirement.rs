@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::text::{glob, written_as_string};
-use super::version::Scheme;
+use super::version::{Parts, Scheme, major, upstream};
 
 /// Longest first. Unlike in dpkg's old syntax, `<` and `>` are strict.
 const OPERATORS: [(&str, &[Ordering]); 9] = [
@@ -39,6 +39,30 @@ impl Requirement {
                 glob(pattern, version) || version.split_once(':').is_some_and(|(_, rest)| glob(pattern, rest))
             }
             Term::Bound(allowed, bound) => allowed.contains(&scheme.compare_to_stated(version, bound)),
+        })
+    }
+
+    /// Whether it allows some epoch and revision of an upstream version. Those differ from package to package.
+    pub fn allows_upstream(&self, version: &str) -> bool {
+        self.terms.iter().all(|term| match term {
+            Term::Pattern(pattern) => glob(upstream(pattern), version),
+            Term::Bound(allowed, bound) => {
+                let bound = Parts::of(bound);
+                match Scheme::Debian.compare(version, bound.upstream) {
+                    Equal => *allowed != [Less] || bound.revision.is_some(),
+                    order => allowed.contains(&order),
+                }
+            }
+        })
+    }
+
+    /// Whether it may allow a version that starts with this number.
+    pub fn allows_branch(&self, branch: u32) -> bool {
+        let order = |bound: &str| major(bound).map(|theirs| branch.cmp(&theirs));
+        self.terms.iter().all(|term| match term {
+            Term::Pattern(_) => true,
+            Term::Bound([Less], bound) if *bound == branch.to_string() => false,
+            Term::Bound(allowed, bound) => order(bound).is_none_or(|order| order.is_eq() || allowed.contains(&order)),
         })
     }
 
@@ -107,6 +131,34 @@ mod tests {
         ] {
             let parsed: Requirement = requirement.parse().unwrap();
             assert_eq!(parsed.allows(Scheme::Debian, version), allowed, "{requirement} and {version}");
+        }
+    }
+
+    #[test]
+    fn epochs_and_revisions_do_not_count_between_packages() {
+        for (requirement, is_allowed) in [
+            (">= 3:580.1-2, < 590", true),
+            ("580.1-1*", true),
+            ("< 580.1-1", true),
+            ("> 580.1", true),
+            ("< 580.1", false),
+            ("> 580.2", false),
+            ("580.2*", false),
+        ] {
+            assert_eq!(
+                requirement.parse::<Requirement>().unwrap().allows_upstream("580.1"),
+                is_allowed,
+                "{requirement}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_range_allows_the_branches_that_it_reaches() {
+        for (requirement, is_allowed) in
+            [("> 580.9", true), ("< 580.9", true), (">= 570, < 590", true), ("< 580", false), (">= 590", false)]
+        {
+            assert_eq!(requirement.parse::<Requirement>().unwrap().allows_branch(580), is_allowed, "{requirement}");
         }
     }
 

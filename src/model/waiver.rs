@@ -52,6 +52,8 @@ pub fn parse(name: &str, bytes: &[u8]) -> miette::Result<Vec<Waiver>> {
     struct File {
         #[serde(rename = "schema")]
         _schema: Option<u32>,
+        #[serde(rename = "requires")]
+        _requires: Option<String>,
         waivers: Vec<Waiver>,
     }
     let document = Document::new(name, bytes)?;

@@ -28,6 +28,32 @@ const MAX_RUN: Duration = Duration::from_secs(300);
 const MAX_RETRIES: i64 = 2;
 const MAX_REDIRECTS: usize = 10;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+/// How many repositories are asked at once.
+const CONNECTIONS: usize = 8;
+pub const MAX_MIRRORS: usize = 3;
+
+/// Runs parallel work that waits on servers, which takes a thread but no processor.
+pub fn at_once<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    match rayon::ThreadPoolBuilder::new().num_threads(CONNECTIONS).build() {
+        Ok(pool) => pool.install(work),
+        Err(_) => work(),
+    }
+}
+
+/// What the first mirror to deliver gave. One that could not be reached might have, so that outranks a refusal.
+pub fn first_answer<T>(
+    attempts: impl Iterator<Item = Result<T, Refusal>>,
+    mut worst: Option<Refusal>,
+) -> Result<T, Refusal> {
+    for attempt in attempts {
+        match attempt {
+            Ok(answer) => return Ok(answer),
+            Err(_) if matches!(worst, Some(Refusal::Unreachable(_))) => {}
+            Err(refusal) => worst = Some(refusal),
+        }
+    }
+    Err(worst.unwrap_or_else(|| Refusal::Broken("its mirror list names no mirror".into())))
+}
 
 pub struct Http<'a> {
     config: &'a Config,

@@ -43,6 +43,7 @@ fn unattended_upgrades_takes_what_imgvet_says() {
     for (rules, pins, moved) in [
         ("Origins-Pattern { \"o=security\"; }", "", 1),
         ("Origins-Pattern { \"origin=security,codename=${distro_codename}-security\"; }", "", 1),
+        ("Origins-Pattern { \"n=$distro_codename-security\"; }", "", 1),
         ("Origins-Pattern { \"origin=security,label=other\"; }", "", 0),
         ("Origins-Pattern { \"site=127.0.0.1\"; }", "", 2),
         ("Allowed-Origins { \"security:stable\"; }", "", 1),
@@ -110,6 +111,19 @@ fn compressed_lists_are_read_and_damaged_ones_are_unknown() {
     let list = { lists }.find(|path| path.to_str().unwrap().contains("_Packages.")).expect("apt kept it compressed");
     std::fs::write(&list, &std::fs::read(&list).unwrap()[..40]).unwrap();
     only(&lab.check(&[]), "unknown", UPGRADE, "_Packages.");
+}
+
+#[test]
+fn a_component_that_was_added_since_the_last_update_has_no_list() {
+    let lab = Lab::new(Debian::Twelve);
+    lab.install("libibverbs1 56.1-1");
+    let (main, contrib) = (Repository::new("main", &["hello 1"]), "contrib/binary-amd64/Packages");
+    let release = format!("{} {} 9 {contrib}\n", main.release(), "0".repeat(64));
+    lab.server.put(&main.path("InRelease"), lab.gpg.sign(&release, &[&lab.key], &["--clearsign"]));
+    lab.update();
+    assert_eq!(lab.check(&[]).status(UPGRADE, "verbs"), "pass");
+    lab.write(LIST, "deb [$SIGNED] $URL/main stable main contrib");
+    assert_eq!(lab.check(&[]).status(UPGRADE, "verbs"), "skip");
 }
 
 fn kernel_image() -> Lab {

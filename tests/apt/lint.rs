@@ -48,9 +48,12 @@ fn the_driver_has_one_version() {
 fn driver_branches_must_agree_with_no_exact_version() {
     let bom = |packages| json!({"schema": 1, "packages": packages});
     lint(&bom(json!({"nvidia-driver-580": "*", "nvidia-imex": "580.*"})), &[]).has_only(&[]);
+    lint(&bom(json!({"nvidia-driver": "3:580.65-1", "nvidia-imex": ">= 580.65-2, < 590"})), &[]).has_only(&[]);
     for packages in [
         json!({"nvidia-driver-580": "*", "nvidia-fabricmanager-590": "*"}),
         json!({"nvidia-driver": "580.*", "nvidia-fabricmanager": "590.*"}),
+        json!({"nvidia-driver-580": "*", "nvidia-fabricmanager": ">= 590"}),
+        json!({"nvidia-driver-580": "*", "NVIDIA-Fabricmanager-590": "*"}),
     ] {
         only(&lint(&bom(packages), &[]), "fail", "bom.driver", "590");
     }
@@ -83,6 +86,13 @@ fn an_inbox_bom_has_nothing_of_ofed() {
 fn nothing_is_both_required_and_forbidden() {
     let bom = json!({"schema": 1, "packages": {"doca-ofed": "*"}, "forbidden_packages": ["doca-*"]});
     lint(&bom, &[]).has_only(&["fail bom.forbidden doca-ofed"]);
+    for (required, forbidden, code) in [("a", "A", 1), ("a:i386", "*:i386", 1), ("a:i386", "a", 1), ("a", "*:i386", 0)]
+    {
+        let bom = json!({"schema": 1, "packages": {required: "*"}, "forbidden_packages": [forbidden]});
+        assert_eq!(lint(&bom, &[]).code, code, "{bom}");
+    }
+    let sources = json!({"required": ["https://repo.example/doca/latest"], "forbidden": ["*/doca/latest/*"]});
+    only(&lint(&json!({"schema": 1, "sources": sources}), &[]), "fail", "bom.forbidden", "*/doca/latest/* forbids it");
 }
 
 #[test]
@@ -100,6 +110,9 @@ fn online_looks_for_each_pin_in_the_sources_that_it_is_given() {
         assert_eq!(online(json!({"hello": "1"}), given).has_only(&[]).status("sources.served", "hello"), "pass");
         online(json!({"hello": "0.9"}), given).has_only(&["fail sources.served hello"]);
     }
+    online(json!({"Hello": "1"}), &source).has_only(&[]);
+    let without_apt = Root::debian();
+    online(json!({}), &format!("--base={}", without_apt.path().display())).is_error("no /etc/apt");
     online(json!({"other": "1"}), &source).has_only(&["unknown sources.served other"]).says("--base");
     online(json!({"other": "1"}), &base).has_only(&["fail sources.served other"]);
 

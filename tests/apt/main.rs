@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod damage;
 mod drift;
 mod gpg;
 mod lab;

@@ -22,6 +22,7 @@ fn required_and_forbidden_sources_are_matched_by_url() {
     assert_eq!(run.report["inventory"]["sources"], json!([lab.expand("$URL/main/ stable")]));
     check(json!({"required": ["*/cuda/*"]})).has_only(&["fail sources.required */cuda/*"]);
     check(json!({"forbidden": ["*/main/*"]})).has_only(&["fail sources.forbidden */main/*"]).says("sources.list:1");
+    check(json!({"forbidden": ["*/MAIN/*"]})).has_only(&["fail sources.forbidden */MAIN/*"]);
     lab.write(LIST, "# deb $URL/main stable main\n");
     check(json!({"required": ["*/main/*"], "forbidden": ["*/main/*"]})).has_only(&["fail sources.required */main/*"]);
 }
@@ -122,9 +123,14 @@ fn a_signature_that_imgvet_cannot_verify_is_unknown() {
 
 #[test]
 fn a_malformed_pin_stops_an_upgrade() {
-    for (record, words) in
-        [("Package: a\nPin: version 1\n", "Pin-Priority"), ("Pin: version 1\nPin-Priority: 1\n", "Package")]
-    {
+    for (record, words) in [
+        ("Package: a\nPin: version 1\n", "missing or zero"),
+        ("Package: a\nPin: version 1\nPin-Priority: 0\n", "missing or zero"),
+        ("Package: a\nPin: version 1\nPin-Priority: 32768\n", "outside"),
+        ("Package: a\nPin: version 1\nPin-Priority: never\n", "only 'Package: *'"),
+        ("Pin: version 1\nPin-Priority: 1\n", "Package"),
+        ("Package: a\nPin: version 1\nPin-Priority: 1\n\nwords\n", "line 5: the line is not"),
+    ] {
         let lab = Lab::new(Debian::Thirteen);
         lab.write("/etc/apt/preferences.d/driver", record);
         assert!(!lab.inside(&["apt-get", "-s", "upgrade"]).0);
@@ -150,6 +156,9 @@ fn sources_past_a_limit_are_unknown() {
     for (text, limit) in [
         (stanza("Components: main".into()).repeat(32), "2000 entries"),
         (stanza(format!("Components: {}\nArchitectures: {}", words("c", 64), words("a", 64))), "20000 package lists"),
+        (stanza(format!("Components: {}", words("c", 65))), "64 entries"),
+        (stanza(format!("Components: main\nArchitectures: {}", words("a", 65))), "64 entries"),
+        (stanza("Components: main\nTypes: deb deb-src".into()), "64 entries"),
         (stanza(format!("Components: main\nSigned-By: {}", words("/keyring", 30_000))), "bytes"),
     ] {
         let root = Root::debian();
@@ -165,4 +174,23 @@ fn a_root_built_without_apt_needs_no_keys() {
     assert_eq!(statuses(root.check(&["--only=sources.*"]).has_only(&[]), "sources.keyring"), ["skip"]);
     root.package("apt", "2.6.1");
     only(&root.check(&["--only=sources.*"]), "fail", "sources.keyring", "no keyring of its own");
+}
+
+#[test]
+fn settings_pins_and_keys_past_a_limit_are_unknown() {
+    type Text = fn(usize) -> String;
+    let limits: [(&str, Text, usize, &str); 5] = [
+        ("apt.conf", |count| "A 1;".repeat(count), 50_000, "50000 settings"),
+        ("apt.conf", |count| "#include /etc/apt/part;".repeat(count), 4, "bytes of settings"),
+        ("preferences", |count| format!("Package:{}\n", " a".repeat(count)), 10_000, "10000 pins"),
+        ("preferences", |count| format!("Package:{}\nPin: a=*,b\n", " a*".repeat(count)), 999, "1000 patterns"),
+        ("sources.list", |count| format!("deb [signed-by={}] http://h ./", "/a,".repeat(count)), 200_000, "keyrings"),
+    ];
+    for (file, text, most, limit) in limits {
+        let root = Root::debian();
+        root.write("/etc/apt/part", " ".repeat(4_000_000));
+        let judge = |count| root.write(&format!("/etc/apt/{file}"), text(count)).check(&["--only=sources.*"]);
+        assert_ne!(judge(most).code, 3, "{limit}");
+        assert_eq!(judge(most + 1).says(limit).code, 3);
+    }
 }

@@ -140,6 +140,7 @@ situations! {
     one_line_in_sources_file: Fails(SYNTAX, "no Types") => |lab| deb822(lab, "deb $URL/main stable main\n");
     relative_keyring: Fails(SYNTAX, "Signed-By") => |lab| lab.write(LIST, "deb [signed-by=key.gpg] $URL/main stable main");
     setting_without_semicolon: Fails(SYNTAX, "';'") => |lab| lab.write("/etc/apt/apt.conf.d/50a", "APT::A \"1\"\n");
+    include_of_no_directory: Fails(SYNTAX, "does not exist") => |lab| lab.write("/etc/apt/apt.conf", "#include \"/srv/a/\";");
     duplicate: Warns("sources.duplicate", "sources.list:1") => |lab| {
         lab.write("/etc/apt/sources.list.d/again.list", "deb [$SIGNED] $URL/main/ stable main");
     };

@@ -52,7 +52,9 @@ fn no_waiver_covers_an_unknown() {
 #[test]
 fn a_file_holds_a_list_alone_or_as_a_bom_does() {
     let (root, list) = (Root::debian(), json!([waiver("packages.version", "hello", "2999-01-01")]));
-    for text in [list.to_string(), format!("\u{feff}// note\r\n{}", json!({"schema": 1, "waivers": list}))] {
+    for text in
+        [list.to_string(), format!("\u{feff}// note\r\n{}", json!({"schema": 1, "requires": ">=0.1", "waivers": list}))]
+    {
         let run = lacking_hello(&[], &["--waivers", &root.beside("waivers.json", text)]);
         run.has_only(&["waived packages.version hello"]).says("waivers.json:");
     }

@@ -61,9 +61,27 @@ fn a_forbidden_package_fails_unless_it_was_removed() {
 }
 
 #[test]
+fn a_forbidden_pattern_may_name_an_architecture() {
+    let root = Root::debian();
+    root.package("tool:arm64", "1").package("data:all", "1");
+    for (pattern, code) in [
+        ("Tool", 1),
+        ("tool:aarch64", 1),
+        ("tool:any", 1),
+        ("*:arm*", 1),
+        ("tool:amd64", 0),
+        ("data:amd64", 1),
+        ("data:all", 1),
+        ("data:i386", 0),
+    ] {
+        assert_eq!(root.check_bom(json!({"forbidden_packages": [pattern]})).code, code, "{pattern}");
+    }
+}
+
+#[test]
 fn a_damaged_database_is_unknown_and_never_empty() {
     let whole = "Package: dpkg\nStatus: install ok installed\nArchitecture: amd64\nVersion: 1\n";
-    for status in ["", whole, &whole[..30], "\0\0\0", "no colon here\n\n"] {
+    for status in ["", whole, &format!("{whole}\n"), &whole[..30], "\0\0\0", "no colon here\n\n"] {
         let root = Root::debian();
         root.write("/var/lib/dpkg/status", status).write("/var/lib/dpkg/info/zlib1g:amd64.list", "/.\n");
         assert_eq!(root.check_bom(json!({"forbidden_packages": ["zlib*"]})).code, 3, "{status:?}");

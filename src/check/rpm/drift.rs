@@ -2,30 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::{NEEDS, each_repo, or_pass, with_rpm};
-use crate::check::sources::is_doca;
+use super::doca::DOCA;
+use super::{NEEDS, with_rpm};
 use crate::check::{Check, Context, Outcome};
-use crate::model::bom::Stack;
 use crate::model::evidence::Evidence;
 use crate::model::finding::{Finding, Status};
 use crate::model::kernel::release_of;
 use crate::model::packages::{Package, Packages};
 use crate::model::report::Stage;
 use crate::model::rpm::holds::Holds;
-use crate::model::rpm::{Manager, Rpm, Setup, is_driver, is_verbs};
+use crate::model::rpm::{Filter, Manager, Rpm, Setup, is_driver, is_verbs};
 use crate::model::text::{list, shell_word};
-use crate::model::version::is_ofed_version;
-
-pub const DOCA: Check = Check {
-    id: "sources.doca",
-    stage: Stage::Image,
-    needs: NEEDS,
-    summary: "An inbox image has no DOCA repository that would replace its verbs",
-    why: "DOCA's rdma-core has versions such as 2510.0.11 that outrank every inbox one. An exclude, a lock, or a \
-          priority behind the distribution's makes the repository harmless.",
-    remedy: "remove the DOCA repository, or give it priority=200",
-    run: doca,
-};
 
 pub const UPGRADE: Check = Check {
     id: "sources.upgrade",
@@ -127,11 +114,12 @@ fn judge(rpm: &Rpm, setup: &Setup, holds: &Holds, group: &Group, by: &str) -> Ev
 fn by_group<'a>(
     context: &Context,
     rpm: &'a Rpm,
-    setups: impl Iterator<Item = &'a Setup>,
+    setups: impl Iterator<Item = (&'a Setup, &'a Filter)>,
     judge: impl Fn(&Setup, &Holds, &Group) -> Evidence<Finding>,
 ) -> Outcome {
     let Some(installed) = context.packages()? else { return Ok(vec![]) };
-    let all: Vec<_> = setups.map(|setup| (setup, Holds::new(setup, installed, &rpm.surveys))).collect();
+    let all: Vec<_> =
+        setups.map(|(it, filter)| (it, Holds::with_filter(it, filter, installed, &rpm.surveys))).collect();
     let mut worst = Vec::new();
     for group in groups(context, installed)? {
         let findings =
@@ -143,7 +131,7 @@ fn by_group<'a>(
 
 fn upgrade(context: &Context) -> Outcome {
     with_rpm(context, |rpm| {
-        by_group(context, rpm, rpm.setups.iter(), |setup, holds, group| {
+        by_group(context, rpm, rpm.setups.iter().map(|it| (it, &it.filter)), |setup, holds, group| {
             judge(rpm, setup, holds, group, &format!("`{} upgrade`", setup.manager))
         })
     })
@@ -151,7 +139,7 @@ fn upgrade(context: &Context) -> Outcome {
 
 fn unattended(context: &Context) -> Outcome {
     with_rpm(context, |rpm| {
-        let automatic = || rpm.setups.iter().filter(|setup| setup.automatic.is_some());
+        let automatic = || rpm.setups.iter().filter_map(|setup| Some((setup, &setup.automatic.as_ref()?.filter)));
         if automatic().next().is_none() {
             return Ok(vec![Finding::pass(rpm.own().manager, "automatic upgrades are off")]);
         }
@@ -169,7 +157,7 @@ fn unattended(context: &Context) -> Outcome {
                     Finding::warn(group.subject, message).fix(lock(group, setup.manager, holds))
                 }
             };
-            Ok(finding.evidence_from(&setup.automatic))
+            Ok(finding.evidence_from(setup.automatic.iter().map(|it| &it.timer)))
         })
     })
 }
@@ -196,45 +184,5 @@ fn headers(context: &Context) -> Outcome {
             }
         };
         Ok(vec![finding.evidence(&installed.path)])
-    })
-}
-
-fn doca(context: &Context) -> Outcome {
-    with_rpm(context, |rpm| {
-        let Some(installed) = context.packages()? else { return Ok(vec![]) };
-        let mut verbs: Vec<_> = installed.present().filter(|package| is_verbs(package)).cloned().collect();
-        let looks_inbox = !verbs.is_empty()
-            && !verbs.iter().any(|package| is_ofed_version(&package.version))
-            && !installed.present().any(|package| package.name.contains("mlnx-ofa_kernel"));
-        if context.policy.bom.rdma.stack.map_or(!looks_inbox, |stack| stack != Stack::Inbox) {
-            return Ok(vec![]);
-        }
-        if verbs.is_empty() {
-            verbs.push(Package { name: "libibverbs".into(), ..Package::default() });
-        }
-        let all: Vec<_> = rpm.setups.iter().map(|setup| Holds::new(setup, installed, &rpm.surveys)).collect();
-        let findings = each_repo(rpm, |_, repo, survey| {
-            let mut offers = survey.offers.iter().flatten().flat_map(Packages::present);
-            let is_foreign = context.facts.arch().is_some_and(|arch| repo.foreign_arch(arch).is_some());
-            if is_foreign
-                || !repo.urls.iter().any(|url| is_doca(url))
-                    && !offers.any(|it| is_verbs(it) && is_ofed_version(&it.version))
-            {
-                return Ok(None);
-            }
-            let taken = verbs.iter().filter(|verb| all.iter().any(|holds| holds.would_take(verb, repo)));
-            Ok(Some(match list(taken.map(|verb| &verb.name)) {
-                names if names.is_empty() => {
-                    Finding::pass(&repo.id, "a DOCA source is enabled, but cannot replace the inbox verbs")
-                }
-                names => Finding::fail(
-                    &repo.id,
-                    format!("a DOCA source is left in an inbox image: its {names} outrank the distribution's"),
-                )
-                .expected("no DOCA source")
-                .found(list(&repo.urls)),
-            }))
-        });
-        or_pass(rpm, findings, "the inbox image has no DOCA source")
     })
 }

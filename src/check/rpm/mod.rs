@@ -1,6 +1,7 @@
 //! The checks that RPM images get in place of dpkg's and apt's. They share those checks' ids, so that one waiver or
 //! `--only` serves both kinds of image.
 
+mod doca;
 mod drift;
 mod entries;
 mod keys;
@@ -17,7 +18,7 @@ use crate::model::version::Scheme;
 const VARIANTS: &[Check] = &[
     state::STATE,
     entries::SYNTAX,
-    drift::DOCA,
+    doca::DOCA,
     entries::DUPLICATE,
     entries::ARCHITECTURE,
     entries::RELEASE,

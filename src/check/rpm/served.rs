@@ -3,13 +3,13 @@
 use super::{NEEDS, each_repo, with_rpm};
 use crate::check::{Check, Context, Outcome};
 use crate::model::apt::release::Refusal;
+use crate::model::apt::watch;
 use crate::model::finding::Finding;
 use crate::model::os::canonical_arch;
 use crate::model::report::Stage;
 use crate::model::requirement::Requirement;
 use crate::model::rpm::Rpm;
 use crate::model::text::list;
-use crate::model::version::Scheme;
 
 pub const INDEX: Check = Check {
     id: "sources.index",
@@ -67,9 +67,7 @@ fn index(context: &Context) -> Outcome {
 
 fn served(context: &Context) -> Outcome {
     let bom = &context.policy.bom;
-    let kernel = bom.kernel.as_ref().and_then(|it| Some((it.package.clone()?, it.pin.as_ref()?.parse().ok()?)));
-    let stated = bom.packages.clone().into_iter().filter(|(_, wanted)| wanted.to_string() != "*");
-    let pins: Vec<(String, Requirement)> = stated.chain(kernel).collect();
+    let pins = watch::pins(bom);
     with_rpm(context, |rpm| {
         if !pins.is_empty() && !context.policy.online {
             let message = "no server was asked; --online looks for each version that the BOM pins";
@@ -94,7 +92,7 @@ fn judge(rpm: &Rpm, native: Option<&str>, name: &str, wanted: &Requirement) -> F
         };
         for offer in offers.entries(&format!("{bare}:any")) {
             let suits = offer.is_for_any_arch() || arch.as_ref().is_none_or(|it| *it == canonical_arch(&offer.arch));
-            if suits && wanted.allows(Scheme::Rpm, &offer.version) {
+            if suits && offers.satisfies(offer, wanted) {
                 return Finding::pass(name, format!("{} is served by {id}", offer.version));
             }
             versions.extend(suits.then_some(&offer.version));

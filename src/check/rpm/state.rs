@@ -27,7 +27,7 @@ fn state(context: &Context) -> Outcome {
     let judge = |versions: &[&Package]| {
         let name = packages.qualified_name(versions[0]);
         let wanted = context.policy.bom.packages.get(&name);
-        let matters = wanted.is_some_and(|it| versions.iter().any(|one| !it.allows(packages.scheme, &one.version)));
+        let matters = wanted.is_some_and(|it| versions.iter().any(|one| !packages.satisfies(one, it)));
         let found = list(versions.iter().map(|package| &package.version));
         Finding::fault(matters, &name, format!("{name} is installed at {found}, so an upgrade did not finish"))
             .expected("one version")

@@ -7,7 +7,7 @@ use crate::model::apt::pins::Pin;
 use crate::model::apt::release::Release;
 use crate::model::apt::{Apt, SourceState, watch};
 use crate::model::bom::Stack;
-use crate::model::finding::Finding;
+use crate::model::finding::{Finding, Status};
 use crate::model::report::Stage;
 use crate::model::repository::{Repository, without_credentials};
 use crate::model::text::{list, shell_word};
@@ -95,7 +95,8 @@ fn left_behind(apt: &Apt, distribution: &Origin) -> Outcome {
     let inbox = Inbox { apt, catalogue, distribution, verbs };
     let findings = each_source(apt, |state| Ok(inbox.judge(state)))?;
     match &apt.catalogue {
-        Err(cause) if findings.is_empty() => Err(cause.clone()),
+        // The unread lists may be those of a mirror of DOCA, or of what outranks it.
+        Err(cause) if findings.iter().all(|finding| finding.status != Status::Fail) => Err(cause.clone()),
         _ => or_pass(findings, "the inbox image has no DOCA source"),
     }
 }

@@ -85,7 +85,8 @@ fn pinned_kernel_packages<'a>(context: &Context<'a>) -> Evidence<BTreeSet<&'a st
     let Some(spec) = context.policy.bom.kernel.as_ref().filter(|spec| spec.pin.is_some()) else {
         return Ok(BTreeSet::new());
     };
-    let mut names: BTreeSet<_> = spec.package.as_deref().into_iter().collect();
+    let named = context.packages()?.zip(spec.package.as_ref()).and_then(|(packages, name)| packages.get(name));
+    let mut names: BTreeSet<_> = named.map(|package| package.name.as_str()).into_iter().collect();
     if let Some((packages, release)) = context.packages()?.zip(context.target_release()?) {
         let own = packages.present().filter(|package| release_in_name(&package.name) == Some(release));
         names.extend(own.chain(metapackages(packages, release)).map(|package| package.name.as_str()));
@@ -131,7 +132,7 @@ fn hold<'a>(packages: impl Iterator<Item = &'a Offer>) -> String {
 
 /// The sources that could give the image packages, and whose lists are not there to say.
 fn unlisted(apt: &Apt, catalogue: &Catalogue) -> String {
-    let is_listed = |state: &&SourceState| state.is_current() || catalogue.has_lists_of(state.position);
+    let is_listed = |state: &&SourceState| state.is_listed(catalogue, &apt.architectures);
     list(
         apt.sources
             .iter()
@@ -173,8 +174,8 @@ fn unattended(context: &Context) -> Outcome {
     with_apt(context, |apt| {
         let os = context.facts.os.as_ref()?.clone().unwrap_or_default();
         let is_installed = context.packages()?.is_some_and(|packages| packages.get(BY).is_some());
-        let rules = Unattended::from_config(&apt.config, &os.id, os.codename.as_deref().unwrap_or_default());
-        let rules = match rules.filter(|rules| is_installed && rules.allows_any_origin()) {
+        let rules = if is_installed { Unattended::from_config(&apt.config, &os)? } else { None };
+        let rules = match rules.filter(Unattended::allows_any_origin) {
             Some(rules) if *apt.daily_job.as_ref()? => rules,
             _ => return Ok(vec![Finding::pass("apt", "unattended upgrades are off")]),
         };

@@ -124,9 +124,9 @@ fn conflicting_option<'a>(apt: &Apt, source: &'a Source) -> Option<(&'static str
     ) -> Option<(&Entry, &Entry)> {
         let mut entries = source.entries().iter().skip_while(|entry| value(entry) == T::default());
         let first = entries.next()?;
-        let differs =
-            |entry: &&Entry| value(entry) != value(first) && !(may_be_left_out && value(entry) == T::default());
-        Some((first, entries.find(differs)?))
+        let set = value(first);
+        let differs = |other: T| other != set && !(may_be_left_out && other == T::default());
+        Some((first, entries.find(|entry| differs(value(entry)))?))
     }
     let signed_by = |entry: &Entry| -> SignedBy { entry.signed_by().unwrap_or_default() };
     let keyring =
@@ -238,7 +238,7 @@ fn trusted(context: &Context) -> Outcome {
 
 fn transport(context: &Context) -> Outcome {
     with_apt(context, |apt| {
-        let Methods { schemes, has_authorities } = apt.methods.as_ref()?;
+        let Methods { schemes, lacks_authorities } = apt.methods.as_ref()?;
         if schemes.is_empty() {
             return Ok(vec![Finding::skip("apt", "apt's own programs are not in the image")]);
         }
@@ -246,7 +246,7 @@ fn transport(context: &Context) -> Outcome {
             let scheme = &source.first().uri.scheme;
             Ok(if !schemes.contains(scheme) {
                 Some(Finding::fail(source, format!("`apt-get update` will fail: apt has no method for {scheme}")))
-            } else if scheme.ends_with("https") && !has_authorities {
+            } else if scheme.ends_with("https") && *lacks_authorities {
                 let message = "the image has no CA certificates, so apt will get nothing over https";
                 Some(Finding::warn(source, message).fix("apt-get install ca-certificates"))
             } else {

@@ -62,7 +62,8 @@ pub fn require(pattern: &str, repositories: &[Repository]) -> Finding {
 fn forbidden(context: &Context) -> Outcome {
     let judge = |pattern: &String| {
         let subject = without_credentials(pattern);
-        let matching: Vec<_> = context.facts.repositories.as_ref()?.iter().filter(|it| it.matches(pattern)).collect();
+        let matching: Vec<_> =
+            context.facts.repositories.as_ref()?.iter().filter(|it| it.is_forbidden_by(pattern)).collect();
         let names = list(matching.iter().map(|repository| &repository.name));
         Ok(match matching.is_empty() {
             true => Finding::pass(subject, "no enabled repository matches"),

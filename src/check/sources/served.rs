@@ -6,7 +6,7 @@ use super::index::INDEX;
 use super::keys::{KEYRING, SIGNATURE};
 use super::{NEEDS, with_apt};
 use crate::check::{Check, Context, Outcome};
-use crate::model::apt::catalogue::{Catalogue, Offer, Providers, Relation};
+use crate::model::apt::catalogue::{Catalogue, Offer, Providers, Relation, listed_name};
 use crate::model::apt::pins::Preferences;
 use crate::model::apt::sources::Source;
 use crate::model::apt::{Apt, SourceState, watch};
@@ -47,7 +47,7 @@ fn served(context: &Context) -> Outcome {
         let market = Market {
             apt,
             catalogue,
-            pins: pins.iter().map(|(name, wanted)| (name.as_str(), wanted)).collect(),
+            pins: pins.iter().map(|(name, wanted)| (name.to_ascii_lowercase(), wanted)).collect(),
             preferences: apt.preferences(catalogue),
             served: Providers::new(catalogue.offers.values().flatten().filter(is_current)),
             installed: Providers::new(&catalogue.installed),
@@ -65,7 +65,7 @@ fn serving<'a>(apt: &'a Apt, catalogue: &Catalogue, offer: &Offer) -> Option<&'a
 struct Market<'a> {
     apt: &'a Apt,
     catalogue: &'a Catalogue,
-    pins: BTreeMap<&'a str, &'a Requirement>,
+    pins: BTreeMap<String, &'a Requirement>,
     preferences: Preferences<'a>,
     served: Providers<'a>,
     installed: Providers<'a>,
@@ -83,14 +83,13 @@ enum Obstacle {
 impl Market<'_> {
     fn judge(&self, name: &str, wanted: &Requirement) -> Finding {
         let Self { apt, catalogue, .. } = self;
-        let (bare, architecture) =
-            name.split_once(':').map_or((name, None), |(name, it)| (name, Some(canonical_arch(it))));
+        let architecture = name.split_once(':').map(|(_, architecture)| canonical_arch(architecture));
         let suits = |offer: &&Offer| match architecture.as_deref() {
             Some("any") => true,
             Some(architecture) => offer.architecture == architecture,
             None => offer.architecture == apt.native() || apt.is_partial,
         };
-        let offers = catalogue.offers_of(bare).iter().filter(suits);
+        let offers = catalogue.offers_of(&listed_name(name)).iter().filter(suits);
         let mut offers: Vec<_> = offers.filter_map(|offer| Some((offer, serving(apt, catalogue, offer)?))).collect();
         offers.sort_by(|(a, _), (b, _)| Scheme::Debian.compare(&b.version, &a.version));
         offers.dedup_by(|(a, _), (b, _)| a.version == b.version);

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::scan::{Names, Wanted, scan};
 use super::survey::{List, Survey};
 use crate::image::Image;
-use crate::model::apt::catalogue::{Catalogue, Offer, Origin, Providers, Relation};
+use crate::model::apt::catalogue::{Catalogue, Offer, Origin, Providers, Relation, listed_name};
 use crate::model::apt::{Apt, watch};
 use crate::model::evidence::{Evidence, Unreadable};
 use crate::model::policy::Policy;
@@ -32,14 +32,18 @@ fn is_watched(policy: &Policy, package: &Offer) -> bool {
         || is_kernel_pinned && package.name.starts_with("linux-")
 }
 
+/// The packages that the BOM names, as lists spell them.
+pub fn stated(policy: &Policy) -> Vec<String> {
+    let kernel = policy.bom.kernel.as_ref().and_then(|kernel| kernel.package.as_ref());
+    policy.bom.packages.keys().chain(kernel).map(|name| listed_name(name)).collect()
+}
+
 /// Any installed package can keep another back, so all count as soon as one matters.
-pub fn wanted<'a>(policy: &'a Policy, installed: &'a [Offer]) -> Names<'a> {
+pub fn wanted<'a>(policy: &Policy, stated: &'a [String], installed: &'a [Offer]) -> Names<'a> {
     if !policy.online && !installed.iter().any(|package| is_watched(policy, package)) {
         return Names::new();
     }
-    let kernel = policy.bom.kernel.as_ref().and_then(|kernel| kernel.package.as_ref());
-    let names = installed.iter().map(|it| &it.name).chain(policy.bom.packages.keys()).chain(kernel);
-    names.filter_map(|name| name.split(':').next()).map(str::as_bytes).collect()
+    installed.iter().map(|it| &it.name).chain(stated).map(String::as_bytes).collect()
 }
 
 pub fn assemble(
@@ -77,7 +81,7 @@ fn awaited<'a>(apt: &Apt, policy: &Policy, catalogue: &'a Catalogue) -> Vec<&'a 
     }
     let pins = if policy.online { watch::pins(&policy.bom) } else { Vec::new() };
     let pinned = pins.iter().flat_map(|(name, wanted)| {
-        let offers = catalogue.offers_of(name.split(':').next().unwrap_or_default()).iter();
+        let offers = catalogue.offers_of(&listed_name(name)).iter();
         offers.filter(|offer| wanted.allows(Scheme::Debian, &offer.version))
     });
     moves.into_iter().map(|(_, to)| to).chain(pinned).collect()

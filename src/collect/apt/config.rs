@@ -1,14 +1,17 @@
 //! Reads apt.conf and apt.conf.d.
 
+use super::budget::Budget;
 use super::files;
 use super::syntax::take_word;
 use crate::image::Image;
 use crate::model::apt::config::Config;
 use crate::model::apt::sources::{Location, Problem};
-use crate::model::evidence::{Evidence, Unreadable};
+use crate::model::evidence::Evidence;
 
 const MAX_INCLUDE_DEPTH: usize = 11;
 const MAX_FILES: usize = 2000;
+const MAX_STATEMENTS: usize = 50_000;
+const MAX_BYTES: usize = 16 << 20;
 const MAX_NAME_BYTES: usize = 1024;
 
 const DEFAULTS: [(&str, &str); 14] = [
@@ -35,7 +38,14 @@ pub fn defaults() -> Config {
 }
 
 pub fn read(image: &Image, problems: &mut Vec<Problem>) -> Evidence<Config> {
-    let mut reader = Reader { image, config: defaults(), problems, files_read: 0 };
+    let mut reader = Reader {
+        image,
+        config: defaults(),
+        problems,
+        files: Budget::new(MAX_FILES, "files of settings"),
+        statements: Budget::new(MAX_STATEMENTS, "settings"),
+        bytes: Budget::new(MAX_BYTES, "bytes of settings"),
+    };
     for path in files::parts(image, "/etc/apt/apt.conf.d", &["conf", ""])? {
         reader.read_file(&path, 0)?;
     }
@@ -50,17 +60,18 @@ struct Reader<'a> {
     image: &'a Image,
     config: Config,
     problems: &'a mut Vec<Problem>,
-    files_read: usize,
+    files: Budget,
+    statements: Budget,
+    bytes: Budget,
 }
 
 impl Reader<'_> {
     /// Whether the file exists.
     fn read_file(&mut self, path: &str, depth: usize) -> Evidence<bool> {
-        self.files_read += 1;
-        if self.files_read > MAX_FILES {
-            return Err(Unreadable::new(path, format!("apt's settings span more than {MAX_FILES} files")));
-        }
+        self.files.spend(1, path)?;
         let Some(text) = files::text(self.image, path)? else { return Ok(false) };
+        self.bytes.spend(text.len(), path)?;
+        self.statements.spend(text.matches(['{', ';', '}']).count(), path)?;
         for (line, statement) in parse(&text) {
             let problem = match statement {
                 Statement::Set(name, value) => {
@@ -87,7 +98,7 @@ impl Reader<'_> {
         for path in files::parts(self.image, directory, &["conf", ""])? {
             self.read_file(&path, depth)?;
         }
-        Ok(true)
+        self.image.is_directory(target)
     }
 }
 

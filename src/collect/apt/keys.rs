@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rayon::prelude::*;
 
+use super::budget::Budget;
 use super::files;
 use crate::collect::openpgp::{Keyring, before_damage, encoding};
 use crate::image::{Image, Kind};
@@ -15,6 +16,9 @@ use crate::model::evidence::{Evidence, Unreadable};
 use crate::model::openpgp::Encoding;
 
 const MAX_BYTES: u64 = 4 << 20;
+const MAX_TOTAL_BYTES: usize = 16 << 20;
+/// Each source has its own account of its keyrings, so a file or a key counts once for each that uses it.
+const MAX_USES: usize = 200_000;
 const BEGIN: &[u8] = b"-----BEGIN PGP PUBLIC KEY BLOCK-----";
 
 /// The error completes "the keyring ...".
@@ -45,11 +49,15 @@ pub struct Keyrings<'a> {
     verifier: &'a Evidence<Verifier>,
     /// Many sources share a keyring. By path, and whether Signed-By names it.
     parsed: Mutex<HashMap<(String, bool), Slot>>,
+    bytes: Budget,
+    uses: Budget,
 }
 
 impl<'a> Keyrings<'a> {
     pub fn new(image: &'a Image, config: &'a Config, verifier: &'a Evidence<Verifier>) -> Self {
-        Self { image, config, verifier, parsed: Mutex::default() }
+        let bytes = Budget::new(MAX_TOTAL_BYTES, "bytes of keyrings");
+        let uses = Budget::new(MAX_USES, "keys and keyrings, counted for each source");
+        Self { image, config, verifier, parsed: Mutex::default(), bytes, uses }
     }
 
     pub fn of(&self, source: &Source) -> Evidence<Vec<Loaded>> {
@@ -67,7 +75,9 @@ impl<'a> Keyrings<'a> {
             let mut parsed = self.parsed.lock().unwrap_or_else(PoisonError::into_inner);
             let slot = parsed.entry((path.clone(), is_named)).or_default().clone();
             drop(parsed);
-            slot.get_or_init(|| self.load(&path, is_sqv, is_named)).clone()
+            let loaded = slot.get_or_init(|| self.load(&path, is_sqv, is_named)).clone()?;
+            self.uses.spend(1 + loaded.keyring().map_or(0, |keyring| keyring.keys().count()), &path)?;
+            Ok(loaded)
         };
         if is_named { signed_by.files } else { self.trusted(is_sqv)? }.into_par_iter().map(load).collect()
     }
@@ -89,6 +99,7 @@ impl<'a> Keyrings<'a> {
             return Ok(Loaded { path: path.into(), is_empty: false, keyring: Err(cause) });
         }
         let bytes = self.image.read(path, MAX_BYTES)?.ok_or_else(|| Unreadable::new(path, "it has vanished"))?;
+        self.bytes.spend(bytes.len(), path)?;
         // gpgv stops reading at the key that it wants, and so never meets damage further on.
         let salvage = |cause| parse(before_damage(&bytes)).ok().filter(|_| !is_sqv).ok_or(cause);
         let keyring =

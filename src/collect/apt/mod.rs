@@ -1,5 +1,6 @@
 //! Reads an image as its own apt would, with no apt or gpg on this machine.
 
+pub mod budget;
 mod catalogue;
 pub mod config;
 mod files;
@@ -17,24 +18,23 @@ mod verifier;
 
 use rayon::prelude::*;
 
-use self::keys::Keyrings;
+use self::budget::Budget;
 use self::sources::Parsed;
 use self::survey::Survey;
-use self::transport::Transport;
 use crate::image::{Image, NULL_DEVICE};
 use crate::model::apt::Apt;
 use crate::model::apt::catalogue::Offer;
 use crate::model::apt::config::Config;
+use crate::model::apt::pattern::MAX_PATTERNS;
 use crate::model::apt::pins::{Pin, Selector};
 use crate::model::apt::sources::{Entry, Problem, Source};
 use crate::model::evidence::{Evidence, Unreadable, not_collected};
 use crate::model::packages::Packages;
 use crate::model::policy::Policy;
 use crate::model::version::Scheme;
+use crate::online;
 
 const MAX_PINS: usize = 10_000;
-/// How many repositories are asked at once.
-const CONNECTIONS: usize = 8;
 
 /// `None` for an image that has no apt.
 pub fn read(image: &Image, policy: &Policy, packages: Option<&Packages>) -> Evidence<Option<Apt>> {
@@ -63,7 +63,7 @@ fn settings(image: &Image, packages: Option<&Packages>, policy: &Policy) -> Evid
         version: packages.and_then(|packages| packages.get("apt")).map(|apt| apt.version.clone()),
         pins: pins(image, &config, &mut problems)?,
         verifier: verifier::read(image, &config, packages),
-        methods: transport::methods(image, &config),
+        methods: transport::methods(image, &config, &parsed.entries),
         daily_job: daily_job(image),
         is_partial: false,
         sources: Vec::new(),
@@ -102,12 +102,11 @@ fn architectures(
 fn pins(image: &Image, config: &Config, problems: &mut Vec<Problem>) -> Evidence<Vec<Pin>> {
     let favoured = |release| Pin { packages: Vec::new(), selector: Selector::release(release), priority: 990 };
     let mut pins: Vec<_> = config.get("APT::Default-Release").map(favoured).into_iter().collect();
+    let (names, patterns) = (Budget::new(MAX_PINS, "pins"), Budget::new(MAX_PATTERNS, "patterns in pins"));
     for path in files::with_parts(image, config, ["preferences", "preferencesparts"], &["pref", ""])? {
         let text = files::text(image, &path)?.unwrap_or_default();
-        let patterns = pins.iter().map(|pin| pin.packages.len().max(1)).sum::<usize>();
-        if patterns + preferences::count_patterns(&text) > MAX_PINS {
-            return Err(Unreadable::new(path, format!("the image has more than {MAX_PINS} pins")));
-        }
+        let counts = preferences::count(&text);
+        names.spend(counts.0, &path).and(patterns.spend(counts.1, &path))?;
         problems.extend(preferences::read(&path, &text, &mut pins).err());
     }
     Ok(pins)
@@ -127,22 +126,12 @@ fn daily_job(image: &Image) -> Evidence<bool> {
 
 /// Fills in the sources and the catalogue.
 fn survey(image: &Image, apt: Apt, entries: Vec<Entry>, policy: &Policy, installed: Evidence<Vec<Offer>>) -> Apt {
-    let survey = Survey {
-        image,
-        apt: &apt,
-        keyrings: Keyrings::new(image, &apt.config, &apt.verifier),
-        transport: Transport::new(image, &apt.config, policy.online),
-        wanted: catalogue::wanted(policy, installed.as_deref().unwrap_or_default()),
-        now: policy.now,
-    };
+    let names = catalogue::stated(policy);
+    let wanted = catalogue::wanted(policy, &names, installed.as_deref().unwrap_or_default());
+    let survey = Survey::new(image, &apt, wanted, policy);
     let sources = Source::group(entries).into_par_iter().with_max_len(1).enumerate();
     let all = || -> (Vec<_>, Vec<_>) { sources.map(|(position, source)| survey.of(position, source)).unzip() };
-    // Waiting on a server takes a thread but no processor.
-    let pool = policy.online.then(|| rayon::ThreadPoolBuilder::new().num_threads(CONNECTIONS).build().ok());
-    let (sources, lists) = match pool.flatten() {
-        Some(pool) => pool.install(all),
-        None => all(),
-    };
+    let (sources, lists) = if policy.online { online::at_once(all) } else { all() };
     let catalogue =
         installed.as_ref().map_err(Into::into).and_then(|it| catalogue::assemble(&survey, policy, it, lists));
     drop(survey);

@@ -9,7 +9,7 @@ use crate::model::apt::release::Refusal;
 use crate::model::apt::sources::{Entry, Source};
 use crate::model::apt::trust::Verifier;
 use crate::model::apt::{Apt, Methods};
-use crate::model::evidence::{Evidence, not_collected};
+use crate::model::evidence::{Evidence, Unreadable, not_collected};
 use crate::model::os::canonical_arch;
 use crate::model::packages::Packages;
 use crate::model::policy::Policy;
@@ -25,6 +25,9 @@ pub fn read(
     let (mut apt, mut entries) = if is_base { settings(image, packages, policy)? } else { (bare(policy), Vec::new()) };
     let mut given = Parsed::default();
     given.read("--source", &lines.join("\n"), apt.native());
+    if let Some(excess) = given.excess() {
+        return Err(Unreadable::new("--source", excess));
+    }
     apt.problems.append(&mut given.problems);
     let has_keys = |entry: &Entry| is_base || entry.option("signed-by").is_some();
     entries.extend(given.entries.into_iter().map(|entry| if has_keys(&entry) { entry } else { unverified(entry) }));

@@ -1,18 +1,18 @@
 //! Parses apt's preferences files.
 
-use super::syntax::{Stanza, stanzas};
+use super::syntax::{STRAY_LINE, Stanza, stanzas};
 use crate::model::apt::pattern::Pattern;
 use crate::model::apt::pins::{NEVER, PackagePattern, Pin, Selector};
 use crate::model::apt::sources::{Location, Problem};
 
 /// Like apt, stops reading a file at its first problem.
 pub fn read(path: &str, text: &str, pins: &mut Vec<Pin>) -> Result<(), Problem> {
-    for stanza in stanzas(text).0 {
-        let problem =
-            |cause: &str| Problem { at: Location { path: path.into(), line: stanza.line }, cause: cause.into() };
-        pins.extend(pin(&stanza).map_err(problem)?);
+    let problem = |line, cause: &str| Problem { at: Location { path: path.into(), line }, cause: cause.into() };
+    let (stanzas, stray) = stanzas(text);
+    for stanza in stanzas {
+        pins.extend(pin(&stanza).map_err(|cause| problem(stanza.line, cause))?);
     }
-    Ok(())
+    stray.map_or(Ok(()), |line| Err(problem(line, STRAY_LINE)))
 }
 
 /// `None` for a record that apt passes over.
@@ -50,7 +50,13 @@ fn priority(text: &str) -> Result<i32, &'static str> {
     }
 }
 
-/// Each pattern is compiled, so they are counted first.
-pub fn count_patterns(text: &str) -> usize {
-    stanzas(text).0.iter().map(|stanza| stanza.words("Package").len()).sum()
+/// How many names the records have, and how many of their words may need compiling, which is done after counting.
+pub fn count(text: &str) -> (usize, usize) {
+    let (mut names, mut patterns) = (0, 0);
+    for stanza in stanzas(text).0 {
+        let (packages, conditions) = (stanza.words("Package"), stanza.get("Pin").unwrap_or_default().split(','));
+        names += packages.len();
+        patterns += packages.into_iter().chain(conditions).filter(|word| word.contains(['*', '?', '[', '/'])).count();
+    }
+    (names, patterns)
 }

@@ -28,6 +28,8 @@ pub struct Scanned {
     pub offers: Vec<Offer>,
     /// Of the whole list, uncompressed.
     pub bytes: u64,
+    /// Of the wanted stanzas.
+    pub kept_bytes: usize,
 }
 
 /// `architectures` starts with the native one. Packages of others are left out, as apt leaves them out.
@@ -39,7 +41,7 @@ pub fn scan(mut list: impl Read, wanted: &Wanted, architectures: &[String]) -> R
         let held = buffer.len();
         let read = list.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut buffer).map_err(|it| it.to_string())?;
         bytes += read as u64;
-        if memchr::memchr(b'\r', &buffer[held..buffer.len().min(held + 256)]).is_some() {
+        if memchr::memchr(b'\r', &buffer[held..]).is_some() {
             buffer.retain(|byte| *byte != b'\r');
         }
         let whole = if read == 0 { buffer.len() } else { memmem::rfind(&buffer, b"\n\n").map_or(0, |at| at + 1) };
@@ -67,7 +69,7 @@ pub fn scan(mut list: impl Read, wanted: &Wanted, architectures: &[String]) -> R
             return if has_text && !has_packages {
                 Err("it is not a package list".into())
             } else {
-                Ok(Scanned { offers, bytes })
+                Ok(Scanned { offers, bytes, kept_bytes })
             };
         }
     }
@@ -152,6 +154,8 @@ mod tests {
         let expected: Vec<_> = (0..10_000).map(|number| number.to_string()).collect();
         assert_eq!(versions(&list).unwrap(), expected);
         assert_eq!(versions("Package: wanted\r\nVersion: 2\r\n\r\nPackage: other\r\nVersion: 3").unwrap(), ["2"]);
+        let long = format!("Tag: {}\r\nPackage: wanted\r\nVersion: 2\r\n\r\nVersion: 3", "x".repeat(1000));
+        assert_eq!(versions(&long).unwrap(), ["2"]);
     }
 
     #[test]

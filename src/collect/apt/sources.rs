@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::syntax::{Stanza, stanzas, take_word};
+use super::syntax::{STRAY_LINE, Stanza, stanzas, take_word};
 use crate::model::apt::config::parse_flag;
 use crate::model::apt::sources::{Entry, Location, Problem};
 use crate::model::apt::uri::Uri;
@@ -33,6 +33,19 @@ pub struct Parsed {
     pub problems: Vec<Problem>,
     lists: usize,
     bytes: usize,
+    /// The most entries of one stanza, or components or architectures of one entry.
+    widest: usize,
+}
+
+enum Fault {
+    Malformed(String),
+    TooWide(usize),
+}
+
+impl<T: Into<String>> From<T> for Fault {
+    fn from(cause: T) -> Self {
+        Self::Malformed(cause.into())
+    }
 }
 
 impl Parsed {
@@ -42,13 +55,16 @@ impl Parsed {
             (self.entries.len(), MAX_ENTRIES, "entries"),
             (self.lists, MAX_LISTS, "package lists"),
             (self.bytes, MAX_ENTRY_BYTES, "bytes"),
+            (self.widest, MAX_WORDS, "entries in one stanza, or components or architectures in one entry"),
         ];
         let (_, limit, unit) = limits.into_iter().find(|(number, limit, _)| number > limit)?;
         Some(format!("the sources come to more than {limit} {unit}"))
     }
 
     fn add(&mut self, entry: Entry) {
-        self.lists += entry.components.len() * entry.architectures(&[]).len().max(1);
+        let (components, architectures) = (entry.components.len(), entry.architectures(&[]).len());
+        self.lists += components * architectures.max(1);
+        self.widest = self.widest.max(components).max(architectures);
         let texts = entry.options.values().chain(&entry.components).chain([&entry.uri.path, &entry.suite]);
         self.bytes += texts.map(String::len).sum::<usize>();
         self.entries.push(entry);
@@ -58,10 +74,11 @@ impl Parsed {
     pub fn read(&mut self, path: &str, text: &str, native: &str) {
         let at = |line| Location { path: path.into(), line };
         let mut first_problem = None;
-        let mut add = |line, entries: Result<Vec<Entry>, String>| {
+        let mut add = |line, entries: Result<Vec<Entry>, Fault>| {
             match entries {
                 Ok(entries) => entries.into_iter().for_each(|entry| self.add(entry)),
-                Err(cause) => drop(first_problem.get_or_insert(Problem { at: at(line), cause })),
+                Err(Fault::TooWide(width)) => self.widest = width,
+                Err(Fault::Malformed(cause)) => drop(first_problem.get_or_insert(Problem { at: at(line), cause })),
             }
             self.excess().is_none()
         };
@@ -69,7 +86,7 @@ impl Parsed {
             let (stanzas, stray) = stanzas(text);
             stanzas.iter().all(|stanza| add(stanza.line, from_stanza(stanza, at(stanza.line), native)));
             if let Some(line) = stray {
-                add(line, Err("the line is not a 'Field: value'".into()));
+                add(line, Err(STRAY_LINE.into()));
             }
         } else {
             let mut lines = (1..).zip(text.split('\n').map(without_comment)).filter(|(_, line)| !line.is_empty());
@@ -89,7 +106,7 @@ fn without_comment(line: &str) -> &str {
     line.split(is_comment).next().unwrap_or_default().trim_matches([' ', '\t', '\r'])
 }
 
-fn from_line(line: &str, at: Location, native: &str) -> Result<Vec<Entry>, String> {
+fn from_line(line: &str, at: Location, native: &str) -> Result<Vec<Entry>, Fault> {
     let (kind, rest) = line.split_once([' ', '\t', '\x0b']).unwrap_or((line, ""));
     let is_binary = is_binary(kind)?;
     let mut rest = rest.trim_ascii_start();
@@ -123,7 +140,7 @@ fn take_options(rest: &mut &str) -> Result<BTreeMap<String, String>, String> {
     }
 }
 
-fn from_stanza(stanza: &Stanza, at: Location, native: &str) -> Result<Vec<Entry>, String> {
+fn from_stanza(stanza: &Stanza, at: Location, native: &str) -> Result<Vec<Entry>, Fault> {
     stanza.get("Types").ok_or("the stanza has no Types field")?;
     let kinds = stanza.words("Types").into_iter().map(is_binary).collect::<Result<Vec<_>, _>>()?;
     if kinds.is_empty() || stanza.get("Enabled").and_then(parse_flag) == Some(false) {
@@ -134,11 +151,14 @@ fn from_stanza(stanza: &Stanza, at: Location, native: &str) -> Result<Vec<Entry>
     let plain = PLAIN_FIELDS.iter().filter_map(|name| Some((name.to_string(), stanza.get(name)?.to_owned())));
     let options: BTreeMap<_, _> = lists.chain(plain).collect();
     let components: Vec<String> = stanza.words("Components").into_iter().map(Into::into).collect();
+    if components.len() > MAX_WORDS {
+        return Err(Fault::TooWide(components.len()));
+    }
     let (uris, suites) = (stanza.words("URIs"), stanza.words("Suites"));
     match kinds.len().saturating_mul(uris.len()).saturating_mul(suites.len()) {
-        0 => return Err(format!("the stanza has no {}", if uris.is_empty() { "URIs" } else { "Suites" })),
+        0 => return Err(format!("the stanza has no {}", if uris.is_empty() { "URIs" } else { "Suites" }).into()),
         1..=MAX_WORDS => {}
-        _ => return Err(format!("the stanza stands for more than {MAX_WORDS} entries, which is imgvet's limit")),
+        width => return Err(Fault::TooWide(width)),
     }
     let mut entries = Vec::new();
     for is_binary in kinds {
@@ -170,9 +190,6 @@ fn validated(entry: Entry) -> Result<Entry, String> {
         (true, false) => Err("a suite that ends in '/' takes no component".into()),
         (false, true) => Err("the entry has no component, and its suite does not end in '/'".into()),
         _ if entry.signed_by().is_none() => Err("Signed-By is neither an absolute path nor a whole fingerprint".into()),
-        _ if entry.components.len().max(entry.architectures(&[]).len()) > MAX_WORDS => {
-            Err(format!("the entry has more than {MAX_WORDS} components or architectures, which is imgvet's limit"))
-        }
         _ => Ok(entry),
     }
 }

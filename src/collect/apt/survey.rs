@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use jiff::Timestamp;
 use rayon::prelude::*;
 
+use super::budget::Budget;
 use super::keys::{Keyrings, Loaded};
 use super::release;
 use super::scan::{Names, Scanned, Wanted, scan};
@@ -18,8 +19,12 @@ use crate::model::apt::sources::{Source, Target};
 use crate::model::apt::trust::KeyFile;
 use crate::model::apt::{Apt, SourceState};
 use crate::model::evidence::{Evidence, Unreadable};
+use crate::model::policy::Policy;
 
 const CACHED_SUFFIXES: [&str; 6] = ["", ".lz4", ".zst", ".gz", ".xz", ".lzma"];
+/// Over all sources, and all passes for dependencies.
+const MAX_READ_BYTES: usize = 16 << 30;
+const MAX_KEPT_BYTES: usize = 512 << 20;
 
 pub struct List {
     pub origin: Origin,
@@ -35,17 +40,32 @@ enum Content {
 }
 
 pub struct Survey<'a> {
-    pub image: &'a Image,
+    image: &'a Image,
     /// Its settings only: the sources are what is being surveyed.
     pub apt: &'a Apt,
-    pub keyrings: Keyrings<'a>,
-    pub transport: Transport<'a>,
+    keyrings: Keyrings<'a>,
+    transport: Transport<'a>,
     /// The package names to look for. With none, cached lists are left unread.
-    pub wanted: Names<'a>,
-    pub now: Timestamp,
+    wanted: Names<'a>,
+    now: Timestamp,
+    read_bytes: Budget,
+    kept_bytes: Budget,
 }
 
-impl Survey<'_> {
+impl<'a> Survey<'a> {
+    pub fn new(image: &'a Image, apt: &'a Apt, wanted: Names<'a>, policy: &Policy) -> Self {
+        Self {
+            image,
+            apt,
+            keyrings: Keyrings::new(image, &apt.config, &apt.verifier),
+            transport: Transport::new(image, &apt.config, policy.online),
+            wanted,
+            now: policy.now,
+            read_bytes: Budget::new(MAX_READ_BYTES, "bytes of indexes and package lists"),
+            kept_bytes: Budget::new(MAX_KEPT_BYTES, "bytes of entries for its packages"),
+        }
+    }
+
     /// `position` is the source's among all sources.
     pub fn of(&self, position: usize, source: Source) -> (SourceState, Evidence<Vec<List>>) {
         let loaded = self.keyrings.of(&source);
@@ -72,7 +92,9 @@ impl Survey<'_> {
     fn cached_index(&self, source: &Source, keyrings: &[&Keyring]) -> Evidence<Option<Index>> {
         let read = |name| -> Evidence<_> {
             let Some(path) = self.cache_path(source, name) else { return Ok(None) };
-            Ok(self.image.read(&path, release::MAX_BYTES)?.map(|bytes| (path, bytes)))
+            let Some(bytes) = self.image.read(&path, release::MAX_BYTES)? else { return Ok(None) };
+            self.read_bytes.spend(bytes.len(), &path)?;
+            Ok(Some((path, bytes)))
         };
         let (index, path) = if let Some((path, bytes)) = read("InRelease")? {
             (release::clearsigned(path.clone(), &bytes, keyrings), path)
@@ -94,7 +116,7 @@ impl Survey<'_> {
         let read = |target: Target| {
             let Some(stem) = self.cache_path(source, &target.path) else { return Ok(None) };
             for path in CACHED_SUFFIXES.map(|suffix| format!("{stem}{suffix}")) {
-                let Some(Scanned { offers, bytes }) = self.scan_file(&path, &wanted)? else { continue };
+                let Some(Scanned { offers, bytes, .. }) = self.scan_file(&path, &wanted)? else { continue };
                 if release.and_then(|release| release.files.get(&target.path)).is_some_and(|listed| bytes < listed.size)
                 {
                     return Err(Unreadable::new(path, "it is shorter than its Release file says"));
@@ -112,13 +134,20 @@ impl Survey<'_> {
             .collect()
     }
 
-    fn scan(&self, list: impl BufRead, wanted: &Wanted) -> Result<Scanned, String> {
-        scan(decompress::reader(list).map_err(|error| error.to_string())?, wanted, &self.apt.architectures)
+    /// `name` says where the list is from.
+    fn scan(&self, name: &str, list: impl BufRead, wanted: &Wanted) -> Evidence<Result<Scanned, String>> {
+        let spend = |read, kept| self.read_bytes.spend(read, name).and(self.kept_bytes.spend(kept, name));
+        spend(0, 0)?;
+        let unpacked = decompress::reader(list).map_err(|error| error.to_string());
+        let scanned = unpacked.and_then(|list| scan(list, wanted, &self.apt.architectures));
+        scanned.iter().try_for_each(|scanned| spend(scanned.bytes as usize, scanned.kept_bytes))?;
+        Ok(scanned)
     }
 
     fn scan_file(&self, path: &str, wanted: &Wanted) -> Evidence<Option<Scanned>> {
-        let scanned = self.image.open(path)?.map(|file| self.scan(BufReader::with_capacity(64 << 10, file), wanted));
-        scanned.transpose().map_err(|cause| Unreadable::new(path, cause))
+        let Some(file) = self.image.open(path)? else { return Ok(None) };
+        let scanned = self.scan(path, BufReader::with_capacity(64 << 10, file), wanted)?;
+        scanned.map(Some).map_err(|cause| Unreadable::new(path, cause))
     }
 
     /// The packages of `list` that have or provide one of these names.
@@ -129,7 +158,8 @@ impl Survey<'_> {
                 self.scan_file(path, &wanted)?.ok_or_else(|| Unreadable::new(path, "it has vanished"))
             }
             Content::Fetched(bytes) => {
-                self.scan(&bytes[..], &wanted).map_err(|it| Unreadable::new(&list.origin.site, it))
+                let site = &list.origin.site;
+                self.scan(site, &bytes[..], &wanted)?.map_err(|cause| Unreadable::new(site, cause))
             }
         };
         Ok(scanned?.offers)
@@ -162,9 +192,10 @@ impl Survey<'_> {
         for target in
             source.package_targets(&self.apt.architectures).into_iter().filter(|it| is_accepted && is_offered(it))
         {
-            let scanned = |bytes: Vec<u8>| match self.scan(&bytes[..], &Wanted::Named(&self.wanted)) {
-                Ok(scanned) => Ok((scanned.offers, Content::Fetched(bytes))),
-                Err(cause) => Err(Refusal::Broken(cause)),
+            let scanned = |bytes: Vec<u8>| match self.scan(&target.path, &bytes[..], &Wanted::Named(&self.wanted)) {
+                Ok(Ok(scanned)) => Ok((scanned.offers, Content::Fetched(bytes))),
+                Ok(Err(cause)) => Err(Refusal::Broken(cause)),
+                Err(excess) => Err(Refusal::Unreachable(excess.cause)),
             };
             match server.list(&target.path, listing).and_then(scanned) {
                 Ok((offers, content)) => {

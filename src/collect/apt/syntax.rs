@@ -5,6 +5,8 @@
 
 use percent_encoding::percent_decode_str;
 
+pub const STRAY_LINE: &str = "the line is not a 'Field: value'";
+
 /// Takes one word off `text`. Quotes and brackets hold spaces; the quotes go, and `%41` is decoded.
 pub fn take_word(text: &mut &str) -> Option<String> {
     let rest = text.trim_start_matches(' ');

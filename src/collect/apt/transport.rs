@@ -7,14 +7,14 @@ use crate::image::Image;
 use crate::model::apt::Methods;
 use crate::model::apt::config::Config;
 use crate::model::apt::release::Refusal;
+use crate::model::apt::sources::Entry;
 use crate::model::apt::uri::Uri;
 use crate::model::evidence::{Evidence, Unreadable};
-use crate::online::Http;
 use crate::online::auth::Logins;
+use crate::online::{Http, MAX_MIRRORS, first_answer};
 
 /// Package lists stay in memory until all have been searched.
 const MAX_TOTAL_BYTES: u64 = 1 << 30;
-const MAX_MIRRORS: usize = 3;
 const MAX_MIRROR_LIST_BYTES: u64 = 1 << 20;
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
@@ -52,15 +52,8 @@ impl<'a> Transport<'a> {
         let lines = list.lines().filter(|line| !line.starts_with('#'));
         // As in apt, only a list inside the image may point into the image.
         let mirrors = lines.filter_map(|line| Uri::parse(line.split_ascii_whitespace().next()?));
-        let mut last = Err(Refusal::Broken("its mirror list names no mirror".into()));
-        for mirror in mirrors.filter(|mirror| scheme == "file" || !mirror.is_local()).take(MAX_MIRRORS) {
-            match self.get_directly(&mirror, relative, limit) {
-                Ok(bytes) => return Ok(bytes),
-                Err(_) if matches!(last, Err(Refusal::Unreachable(_))) => {}
-                refused => last = refused,
-            }
-        }
-        last
+        let mirrors = mirrors.filter(|mirror| scheme == "file" || !mirror.is_local());
+        first_answer(mirrors.take(MAX_MIRRORS).map(|mirror| self.get_directly(&mirror, relative, limit)), None)
     }
 
     fn get_directly(&self, base: &Uri, relative: &str, limit: u64) -> Result<Vec<u8>, Refusal> {
@@ -87,7 +80,7 @@ fn logins(image: &Image, config: &Config) -> Result<Logins, Unreadable> {
     Ok(logins)
 }
 
-pub fn methods(image: &Image, config: &Config) -> Evidence<Methods> {
+pub fn methods(image: &Image, config: &Config, entries: &[Entry]) -> Evidence<Methods> {
     let mut schemes = image.list(config.get("Dir::Bin::methods").unwrap_or("/usr/lib/apt/methods"))?;
     if schemes.iter().any(|scheme| scheme == "http") {
         schemes.extend(config.children("Dir::Bin::methods").map(String::from));
@@ -96,5 +89,8 @@ pub fn methods(image: &Image, config: &Config) -> Evidence<Methods> {
     }
     // Any setting for https may name an authority, or turn verification off.
     let is_set = config.children("Acquire::https").any(|name| name.contains("cainfo") || name.contains("verify-peer"));
-    Ok(Methods { schemes, has_authorities: is_set || image.stat(SYSTEM_AUTHORITIES)?.is_some_and(|it| it.size > 0) })
+    let is_needed = !is_set && entries.iter().any(|entry| entry.uri.scheme.ends_with("https"));
+    let lacks_authorities =
+        is_needed && !files::text(image, SYSTEM_AUTHORITIES)?.is_some_and(|it| it.contains("-----END CERTIFICATE"));
+    Ok(Methods { schemes, lacks_authorities })
 }

@@ -86,11 +86,9 @@ impl Database {
             let provided_version = provided_version.filter(|_| provides != name);
             self.releases.push(Release { provides, provided_version, package_version: version.clone() });
         }
-        let source = header.text(Tag::SourceRpm).and_then(|file| Some(file.rsplitn(3, '-').nth(2)?.to_owned()));
         self.packages.push(Package {
             version: full_version(header.numbers(Tag::Epoch).next().unwrap_or(0), &version, &release),
             arch: header.text(Tag::Arch)?,
-            source: source.filter(|source| *source != name),
             depends: depends(header),
             name,
             ..Package::default()

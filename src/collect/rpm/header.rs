@@ -14,7 +14,6 @@ pub enum Tag {
     Epoch = 1003,
     Description = 1005,
     Arch = 1022,
-    SourceRpm = 1044,
     ProvideName = 1047,
     RequireFlags = 1048,
     RequireName = 1049,

@@ -2,6 +2,9 @@
 //!
 //! No INI crate has libdnf's rules for continued lines, which decide whether a whole file counts.
 
+use std::collections::HashMap;
+
+use crate::model::evidence::Evidence;
 use crate::model::rpm::Manager;
 
 #[derive(Clone, Default)]
@@ -17,9 +20,11 @@ impl Section {
         self.options.iter().rfind(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
-    pub fn substitute(&mut self, expand: impl Fn(&str) -> String) {
-        self.name = expand(&self.name);
-        self.options.iter_mut().for_each(|(_, value)| *value = expand(value));
+    pub fn substitute(&mut self, expand: impl Fn(&str) -> Evidence<String>) -> Evidence<()> {
+        for text in self.options.iter_mut().map(|(_, value)| value).chain([&mut self.name]) {
+            *text = expand(text)?;
+        }
+        Ok(())
     }
 
     pub fn list(&self, key: &str) -> Vec<String> {
@@ -46,12 +51,10 @@ pub struct Malformed {
     pub cause: &'static str,
 }
 
-const MAX_SECTIONS: usize = 1000;
-
 pub fn parse(text: &str, manager: Manager) -> Result<Vec<Section>, Malformed> {
     let is_dnf = manager == Manager::Dnf;
     let mut sections: Vec<Section> = Vec::new();
-    let (mut current, mut continues) = (None, false);
+    let (mut positions, mut current, mut continues) = (HashMap::new(), None, false);
     let text = text.strip_prefix('\u{feff}').filter(|_| is_dnf).unwrap_or(text);
     for (line, content) in (1..).zip(text.split('\n')) {
         let malformed = |cause| Malformed { line, cause };
@@ -68,11 +71,10 @@ pub fn parse(text: &str, manager: Manager) -> Result<Vec<Section>, Malformed> {
                 return Err(malformed("text follows a section's name"));
             }
             // dnf merges sections of one name. tdnf keeps both, and then refuses the duplicate.
-            let earlier = sections.iter().position(|section| is_dnf && section.name == name);
-            (current, continues) = (earlier.or(Some(sections.len())), false);
-            sections.extend(earlier.is_none().then(|| Section { name: name.into(), line, options: Vec::new() }));
-            if sections.len() > MAX_SECTIONS {
-                return Err(malformed("there are over 1000 sections"));
+            let index = if is_dnf { *positions.entry(name).or_insert(sections.len()) } else { sections.len() };
+            (current, continues) = (Some(index), false);
+            if index == sections.len() {
+                sections.push(Section { name: name.into(), line, options: Vec::new() });
             }
         } else {
             let section = current.and_then(|index| sections.get_mut(index));

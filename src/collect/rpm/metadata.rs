@@ -30,14 +30,20 @@ enum Step<'a> {
     Close(&'a [u8]),
 }
 
-/// Visits a whole document in bounded memory. One that stops before its root element closes is an error.
-fn walk(input: impl BufRead, mut visit: impl FnMut(Step) -> Result<(), String>) -> Result<(), String> {
+/// Visits a whole document in bounded memory. One that stops before its `root` element closes is an error.
+fn walk(input: impl BufRead, root: &str, mut visit: impl FnMut(Step) -> Result<(), String>) -> Result<(), String> {
     let mut reader = Reader::from_reader(input.take(MAX_ELEMENT_BYTES));
     let (mut buffer, mut depth) = (Vec::new(), 0);
     loop {
         buffer.clear();
         reader.get_mut().set_limit(MAX_ELEMENT_BYTES);
         match reader.read_event_into(&mut buffer) {
+            Ok(Event::Start(element) | Event::Empty(element))
+                if depth == 0 && element.name().as_ref() != root.as_bytes() =>
+            {
+                return Err(format!("it is not a <{root}> document"));
+            }
+            Ok(Event::Empty(_)) if depth == 0 => return Ok(()),
             Ok(Event::Start(_)) if depth == MAX_DEPTH => return Err("its elements nest too deep".into()),
             Ok(Event::Start(element)) => {
                 depth += 1;
@@ -68,7 +74,7 @@ fn attribute(element: &BytesStart, name: &str) -> Option<String> {
 
 pub fn primary_of(index: &[u8]) -> Result<Primary, String> {
     let (mut primary, mut is_inside, mut is_sha256) = (Primary::default(), false, false);
-    walk(index, |step| {
+    walk(index, "repomd", |step| {
         match step {
             Step::Open(element) => match (element.name().as_ref(), attribute(element, "type").as_deref()) {
                 (b"data", kind) => is_inside = kind == Some("primary"),
@@ -87,7 +93,7 @@ pub fn primary_of(index: &[u8]) -> Result<Primary, String> {
 pub fn offers(list: impl BufRead, wanted: &HashSet<&[u8]>) -> Result<Vec<Package>, String> {
     let unpacked = decompress::reader(list).map_err(|error: io::Error| error.to_string())?;
     let (mut offers, mut offer, mut field) = (Vec::new(), None::<Package>, None);
-    walk(BufReader::with_capacity(64 << 10, unpacked.take(MAX_UNPACKED_BYTES)), |step| {
+    walk(BufReader::with_capacity(64 << 10, unpacked.take(MAX_UNPACKED_BYTES)), "metadata", |step| {
         match (step, &mut offer) {
             (Step::Open(element), Some(offer)) if element.name().as_ref() == b"version" => {
                 let [epoch, version, release] =
@@ -141,6 +147,14 @@ mod tests {
                 assert!(offers(&mangled[..], &wanted).unwrap_or_default().len() <= 1);
             }
         }
+    }
+
+    #[test]
+    fn only_a_list_of_packages_can_be_empty() {
+        let read = |text: &str| offers(text.as_bytes(), &HashSet::new());
+        assert_eq!([read("<metadata/>"), read("<metadata></metadata>")], [Ok(vec![]), Ok(vec![])]);
+        assert_eq!(read("<html></html>").unwrap_err(), "it is not a <metadata> document");
+        assert_eq!(read(&"<metadata>".repeat(33)).unwrap_err(), "its elements nest too deep");
     }
 
     #[test]

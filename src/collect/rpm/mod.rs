@@ -30,10 +30,9 @@ use crate::model::policy::Policy;
 use crate::model::rpm::holds::Holds;
 use crate::model::rpm::{Manager, Rpm, Survey, is_driver, is_verbs};
 use crate::model::version::Scheme;
+use crate::online;
 
 const FAMILY: [&str; 7] = ["rhel", "fedora", "centos", "azurelinux", "mariner", "suse", "amzn"];
-/// How many repositories are asked at once.
-const CONNECTIONS: usize = 8;
 
 /// Fills in the packages of an RPM image, and its repositories if they are wanted. Leaves any other image alone.
 pub fn read(image: &Image, policy: &Policy, wants_sources: bool, facts: &mut Facts) {
@@ -130,9 +129,5 @@ fn survey(
     }
     let each = Vec::from_iter(repos.into_values()).into_par_iter().with_max_len(1);
     let all = || each.map(|(manager, repo, section)| (repo.id.clone(), surveyor.of(manager, repo, section))).collect();
-    // Waiting on a server takes a thread but no processor.
-    match online.then(|| rayon::ThreadPoolBuilder::new().num_threads(CONNECTIONS).build().ok()).flatten() {
-        Some(pool) => pool.install(all),
-        None => all(),
-    }
+    if online { online::at_once(all) } else { all() }
 }

@@ -5,12 +5,14 @@ use std::collections::HashMap;
 use super::ini::{self, Malformed, Section};
 use super::transport::shown;
 use super::variables::{System, Variables};
+use crate::collect::apt::budget::Budget;
 use crate::image::{Image, NULL_DEVICE};
 use crate::model::evidence::{Evidence, Unreadable};
-use crate::model::rpm::{Filter, Manager, Problem, Repo, Setup};
+use crate::model::rpm::{Automatic, Filter, Manager, Problem, Repo, Setup};
 use crate::model::version::major;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILES: usize = 2000;
 const MAX_REPOS: usize = 2000;
 const MAX_ENABLED_REPOS: usize = 200;
 /// A pattern with a wildcard is tried on every package.
@@ -39,20 +41,25 @@ struct Reader<'a> {
     image: &'a Image,
     manager: Manager,
     problems: Vec<Problem>,
+    files: Budget,
 }
 
 pub fn read(image: &Image, manager: Manager, system: &System, has_lock_plugin: bool) -> Evidence<Settings> {
-    let mut reader = Reader { image, manager, problems: Vec::new() };
+    let files = Budget::new(MAX_FILES, "files of repositories and locks");
+    let mut reader = Reader { image, manager, problems: Vec::new(), files };
     let main_file = main_file(manager);
     let mut main = reader.section(&main_file, "main")?;
     let variables = Variables::read(image, manager, &main, system)?;
-    main.substitute(|text| variables.expand(text));
+    main.substitute(|text| variables.expand(text, &main_file))?;
 
     let (mut places, mut duplicates) = (HashMap::<String, String>::new(), Vec::new());
     let (mut repos, mut sections) = (Vec::new(), Vec::new());
+    let defined = Budget::new(MAX_REPOS, "repositories");
+    let enabled = Budget::new(MAX_ENABLED_REPOS, "enabled repositories");
     for path in reader.repo_files(&main)? {
         for mut section in reader.sections(&path, manager == Manager::Tdnf)? {
-            section.substitute(|text| variables.expand(text));
+            defined.spend(usize::from(section.name != "main"), &path)?;
+            section.substitute(|text| variables.expand(text, &path))?;
             let place = format!("{path}:{}", section.line);
             if !reader.is_repo(&path, &section) {
                 continue;
@@ -65,25 +72,23 @@ pub fn read(image: &Image, manager: Manager, system: &System, has_lock_plugin: b
                 if section.list("gpgkey").len() > MAX_KEY_FILES {
                     return Err(Unreadable::new(path, format!("{} has over {MAX_KEY_FILES} key files", section.name)));
                 }
+                enabled.spend(1, &path)?;
                 repos.push(reader.repo(&path, place, &section, &main));
                 sections.push(section);
             }
         }
-        if places.len() + duplicates.len() > MAX_REPOS || repos.len() > MAX_ENABLED_REPOS {
-            let cause = format!("the image has over {MAX_REPOS} repositories, or over {MAX_ENABLED_REPOS} enabled");
-            return Err(Unreadable::new(path, cause));
-        }
     }
 
-    let filter = reader.filter(&main, &main);
+    let filter = reader.filter("main", &main, &main);
     let locks = reader.locks(&main, has_lock_plugin)?;
-    let filters = repos.iter().map(|repo| &repo.filter).chain([&filter]);
+    let automatic = reader.automatic(&main)?;
+    let filters = repos.iter().map(|repo| &repo.filter).chain([&filter]).chain(automatic.iter().map(|it| &it.filter));
     let patterns = filters.map(|filter| filter.excludes.len() + filter.includes.len()).sum::<usize>();
     let wild_locks = locks.iter().filter(|lock| lock.trim_end_matches(".*").contains(['*', '?', '[']));
     if patterns + wild_locks.count() > MAX_PATTERNS || locks.len() > MAX_LOCKS {
         return Err(Unreadable::new(main_file, format!("it has over {MAX_PATTERNS} patterns or {MAX_LOCKS} locks")));
     }
-    let (driver_branch, automatic) = (reader.driver_branch()?, reader.automatic()?);
+    let driver_branch = reader.driver_branch()?;
     let setup =
         Setup { manager, repos, problems: reader.problems, duplicates, filter, locks, driver_branch, automatic };
     Ok(Settings { setup, main, sections })
@@ -120,6 +125,7 @@ impl Reader<'_> {
     fn files(&self, directory: &str, suffix: &str) -> Evidence<Vec<String>> {
         let mut names = self.image.list(directory)?;
         names.retain(|name| name.ends_with(suffix) && (self.manager == Manager::Tdnf || !name.starts_with('.')));
+        self.files.spend(names.len(), directory)?;
         Ok(names.iter().map(|name| format!("{}/{name}", directory.trim_end_matches('/'))).collect())
     }
 
@@ -161,7 +167,7 @@ impl Reader<'_> {
             checks_index: flag("repo_gpgcheck").unwrap_or(false),
             is_optional: flag("skip_if_unavailable").unwrap_or(false),
             priority: section.get("priority").and_then(|it| it.parse().ok()).unwrap_or(if is_dnf { 99 } else { 50 }),
-            filter: if is_dnf { self.filter(section, main) } else { Filter::default() },
+            filter: if is_dnf { self.filter(&section.name, section, main) } else { Filter::default() },
         };
         if repo.urls.is_empty() {
             let cause = format!("{} has no baseurl, mirrorlist or metalink", repo.id);
@@ -172,13 +178,14 @@ impl Reader<'_> {
         repo
     }
 
-    fn filter(&self, section: &Section, main: &Section) -> Filter {
+    /// `scope` is the name by which `disable_excludes` knows the section.
+    fn filter(&self, scope: &str, section: &Section, main: &Section) -> Filter {
         if self.manager == Manager::Tdnf {
             // It splits at spaces alone, and does not know `exclude`.
             let patterns = section.get("excludepkgs").unwrap_or_default().split(' ').filter(|it| !it.is_empty());
             return Filter { excludes: patterns.map(String::from).collect(), includes: Vec::new() };
         }
-        if main.list("disable_excludes").iter().any(|name| name == "all" || *name == section.name) {
+        if main.list("disable_excludes").iter().any(|name| name == "all" || name == scope) {
             return Filter::default();
         }
         let excludes = [section.list("excludepkgs"), section.list("exclude")].concat();
@@ -217,7 +224,7 @@ impl Reader<'_> {
         Ok(module.get("stream").filter(|_| module.get("state") == Some("enabled")).and_then(major))
     }
 
-    fn automatic(&mut self) -> Evidence<Option<String>> {
+    fn automatic(&mut self, main: &Section) -> Evidence<Option<Automatic>> {
         let manager = self.manager;
         for (suffix, always_installs) in [("-install", true), ("", false)] {
             let unit = format!("{manager}-automatic{suffix}");
@@ -231,9 +238,19 @@ impl Reader<'_> {
             let Some(link) = crate::collect::kernels::first_existing(self.image, links)?.filter(|_| !is_masked) else {
                 continue;
             };
-            let commands = self.section(&format!("/etc/{manager}/automatic.conf"), "commands")?;
-            if always_installs || commands.flag("apply_updates", Manager::Dnf) == Some(true) {
-                return Ok(Some(link));
+            let sections = self.sections(&format!("/etc/{manager}/automatic.conf"), true)?;
+            let section = |name| sections.iter().find(|section| section.name == name);
+            if always_installs
+                || section("commands").and_then(|it| it.flag("apply_updates", Manager::Dnf)) == Some(true)
+            {
+                let mut filter = self.filter("main", main, main);
+                // dnf-automatic adds the options of `[base]` to those of `[main]`.
+                if let Some(base) = section("base").filter(|_| manager == Manager::Dnf) {
+                    let added = self.filter("main", base, main);
+                    filter.excludes.extend(added.excludes);
+                    filter.includes.extend(added.includes);
+                }
+                return Ok(Some(Automatic { timer: link, filter }));
             }
         }
         Ok(None)

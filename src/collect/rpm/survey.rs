@@ -18,12 +18,12 @@ use crate::model::openpgp::Encoding;
 use crate::model::packages::Packages;
 use crate::model::rpm::{Index, KeyFile, Manager, Repo, Survey};
 use crate::model::version::Scheme;
+use crate::online::{MAX_MIRRORS, first_answer};
 
 const INDEX: &str = "repodata/repomd.xml";
 const SIGNATURE: &str = "repodata/repomd.xml.asc";
 const MAX_SMALL_FILE: u64 = 4 << 20;
 const MAX_LIST: u64 = 256 << 20;
-const MAX_MIRRORS: usize = 3;
 
 pub struct Surveyor<'a> {
     pub image: &'a Image,
@@ -88,23 +88,19 @@ impl Surveyor<'_> {
             password: section.get("password").unwrap_or_default().into(),
         });
         let mut bases: Vec<_> = section.list("baseurl").into_iter().map(|url| (url, login.as_ref())).collect();
-        let mut last = Err(Refusal::Broken("its mirror list names no mirror".into()));
+        let mut refused_list = None;
         if let Some(list) = section.get("metalink").or(section.get("mirrorlist")).filter(|url| !url.is_empty()) {
             // The login is for the hosts that the image names, not for those that a server does.
             match self.transport.get(list, login.as_ref(), MAX_SMALL_FILE) {
                 Ok(list) => bases.extend(metadata::mirrors(&list).into_iter().map(|url| (url, None))),
-                Err(refusal) => last = Err(refusal),
+                Err(refusal) => refused_list = Some(refusal),
             }
         }
-        for (base, login) in bases.into_iter().take(MAX_MIRRORS) {
+        let ask = |(base, login): (String, _)| {
             let get = |relative: &str, limit| self.transport.get(&below(&base, relative), login, limit);
-            match self.served_at(repo, &shown(&base), keyrings, get) {
-                Ok(metadata) => return Ok(metadata),
-                Err(_) if matches!(last, Err(Refusal::Unreachable(_))) => {}
-                refused => last = refused,
-            }
-        }
-        last
+            self.served_at(repo, &shown(&base), keyrings, get)
+        };
+        first_answer(bases.into_iter().take(MAX_MIRRORS).map(ask), refused_list)
     }
 
     fn served_at(

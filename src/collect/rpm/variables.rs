@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::Regex;
 
 use super::database::Release;
 use super::ini::Section;
-use crate::image::Image;
+use crate::collect::apt::budget::Budget;
+use crate::image::{Image, Kind};
 use crate::model::evidence::Evidence;
 use crate::model::rpm::Manager;
 
@@ -21,7 +22,8 @@ const RELEASE_PROVIDES: [&str; 6] = [
     "suse-release",
 ];
 const MAX_VALUE_BYTES: u64 = 4096;
-const MAX_EXPANSIONS: usize = 64;
+const MAX_FILES: usize = 2000;
+const MAX_EXPANDED_BYTES: usize = 16 << 20;
 
 /// What the managers learn from rpm's database.
 pub struct System<'a> {
@@ -47,24 +49,34 @@ impl System<'_> {
     }
 }
 
-pub struct Variables(HashMap<String, String>);
+pub struct Variables {
+    values: HashMap<String, String>,
+    expanded_bytes: Budget,
+}
 
 impl Variables {
+    fn new(values: HashMap<String, String>) -> Self {
+        Self { values, expanded_bytes: Budget::new(MAX_EXPANDED_BYTES, "bytes of variables filled in") }
+    }
+
     pub fn read(image: &Image, manager: Manager, main: &Section, system: &System) -> Evidence<Self> {
         let given =
             [("releasever", system.release(manager, main)), ("basearch", system.machine), ("arch", system.machine)];
         let mut values: HashMap<String, String> =
             given.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
         if manager == Manager::Tdnf {
-            return Ok(Self(values));
+            return Ok(Self::new(values));
         }
+        let files = Budget::new(MAX_FILES, "variables");
         for directory in super::settings::list_or(main, "varsdir", &["/etc/yum/vars", "/etc/dnf/vars"]) {
             for name in image.list(&directory)? {
                 let path = format!("{directory}/{name}");
-                if !image.is_directory(&path)?
-                    && let Some(bytes) = image.read(&path, MAX_VALUE_BYTES)?
+                files.spend(1, &path)?;
+                // dnf leaves a variable unset unless it is a regular file in UTF-8.
+                if image.stat(&path)?.is_some_and(|stat| stat.kind == Kind::File)
+                    && let Some(Ok(text)) = image.read(&path, MAX_VALUE_BYTES)?.map(String::from_utf8)
                 {
-                    values.insert(name, String::from_utf8_lossy(&bytes).lines().next().unwrap_or_default().into());
+                    values.insert(name, text.lines().next().unwrap_or_default().into());
                 }
             }
         }
@@ -73,24 +85,28 @@ impl Variables {
             values.entry("releasever_major".into()).or_insert(major.into());
             values.entry("releasever_minor".into()).or_insert(minor.into());
         }
-        Ok(Self(values))
+        Ok(Self::new(values))
     }
 
-    /// As in dnf, a variable that is not set stays as it is written.
-    pub fn expand(&self, text: &str) -> String {
+    /// As in dnf, a variable that is not set stays as it is written. `path` is the file of the text.
+    pub fn expand(&self, text: &str, path: &str) -> Evidence<String> {
         static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"\$(?:([0-9A-Za-z_]+)|\{([0-9A-Za-z_]+)(?::([-+])([^{}]*))?\})").expect("a valid pattern")
         });
-        let value = |found: &Captures| {
+        let (mut expanded, mut done) = (String::new(), 0);
+        for found in VARIABLE.captures_iter(text) {
             let part = |index| found.get(index).map(|part| part.as_str());
-            let value = part(1).or(part(2)).and_then(|name| self.0.get(name));
-            match (part(3), value.filter(|value| !value.is_empty())) {
-                (Some("-"), None) | (Some("+"), Some(_)) => self.expand(part(4).unwrap_or_default()),
+            let value = part(1).or(part(2)).and_then(|name| self.values.get(name));
+            let value = match (part(3), value.filter(|value| !value.is_empty())) {
+                (Some("-"), None) | (Some("+"), Some(_)) => self.expand(part(4).unwrap_or_default(), path)?,
                 (Some("+"), None) => String::new(),
                 _ => value.map_or(found[0].into(), String::clone),
-            }
-        };
-        VARIABLE.replacen(text, MAX_EXPANSIONS, value).into_owned()
+            };
+            self.expanded_bytes.spend(value.len(), path)?;
+            expanded.extend([&text[done..found.get_match().start()], &value]);
+            done = found.get_match().end();
+        }
+        Ok(expanded + &text[done..])
     }
 }
 
@@ -100,7 +116,11 @@ mod tests {
 
     #[test]
     fn defaults_alternatives_and_unset_variables() {
-        let variables = Variables([("a", "1"), ("empty", "")].map(|(name, value)| (name.into(), value.into())).into());
-        assert_eq!(variables.expand("$a/${a}x/$ax/$empty/${empty:-$a}/${a:+y}/${b:+y}/$"), "1/1x/$ax//1/y//$");
+        let variables =
+            Variables::new([("a", "1"), ("empty", "")].map(|(name, value)| (name.into(), value.into())).into());
+        assert_eq!(
+            variables.expand("$a/${a}x/$ax/$empty/${empty:-$a}/${a:+y}/${b:+y}/$", "").unwrap(),
+            "1/1x/$ax//1/y//$"
+        );
     }
 }

@@ -43,6 +43,11 @@ impl Origin {
     }
 }
 
+/// A BOM's `Name:arch` as the lists spell it: in lower case, with no architecture.
+pub fn listed_name(name: &str) -> String {
+    name.split(':').next().unwrap_or_default().to_ascii_lowercase()
+}
+
 /// One stanza of a package list, or of dpkg's.
 #[derive(Clone, Debug, Default)]
 pub struct Offer {
@@ -85,7 +90,11 @@ impl Catalogue {
     }
 
     pub fn has_lists_of(&self, source: usize) -> bool {
-        self.origins.iter().any(|origin| origin.source == Some(source))
+        self.lists_of(source).next().is_some()
+    }
+
+    pub fn lists_of(&self, source: usize) -> impl Iterator<Item = &Origin> {
+        self.origins.iter().filter(move |origin| origin.source == Some(source))
     }
 
     pub fn source_of(&self, offer: &Offer) -> Option<usize> {

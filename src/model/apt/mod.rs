@@ -12,13 +12,15 @@ pub mod upgrade;
 pub mod uri;
 pub mod watch;
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 
 use self::catalogue::{Catalogue, Offer, Origin};
 use self::config::Config;
 use self::pins::{Pin, Preferences};
 use self::release::{Index, Served};
-use self::sources::{Problem, SignedBy, Source};
+use self::sources::{Problem, SignedBy, Source, Target};
 use self::trust::{KeyFile, Verifier};
 use super::evidence::{Evidence, Unreadable};
 use super::openpgp::{Key, Outcome, Signature};
@@ -50,8 +52,8 @@ pub struct Apt {
 pub struct Methods {
     /// Empty where apt itself is not in the image.
     pub schemes: Vec<String>,
-    /// Whether an https server's certificate could be accepted.
-    pub has_authorities: bool,
+    /// Whether there is an https source, and no server's certificate could be accepted.
+    pub lacks_authorities: bool,
 }
 
 /// A source with everything that was found out about it.
@@ -89,6 +91,21 @@ impl SourceState {
     /// Whether the catalogue holds all that the repository serves now.
     pub fn is_current(&self) -> bool {
         self.served.as_ref().is_some_and(|served| served.is_complete)
+    }
+
+    /// Whether the catalogue has its package lists. A component that was added since the last update has none.
+    pub fn is_listed(&self, catalogue: &Catalogue, architectures: &[String]) -> bool {
+        let present: HashSet<_> =
+            catalogue.lists_of(self.position).map(|it| (&it.component, &it.architecture)).collect();
+        let release = self.cached.iter().flatten().map(|index| &index.release).next();
+        // apt keeps no empty list, and most repositories put their packages for `all` in each architecture's.
+        let is_due = |target: &&Target| {
+            target.architecture != "all"
+                && release.and_then(|it| it.files.get(&target.path)).is_some_and(|it| it.size > 0)
+        };
+        let targets = self.source.package_targets(architectures);
+        let has_all = targets.iter().filter(is_due).all(|it| present.contains(&(&it.component, &it.architecture)));
+        self.is_current() || !present.is_empty() && has_all
     }
 
     /// Why the image gets no packages from this source. It completes "the source ...".
@@ -139,9 +156,14 @@ impl Apt {
 
     /// Whether the first of these versions would replace `installed`, if each came to be offered by its origin.
     pub fn would_take(&self, catalogue: &Catalogue, installed: &Offer, supposed: &[(&Origin, &str)]) -> bool {
-        let (mut origins, mut offers) = (catalogue.origins.clone(), catalogue.offers_of(&installed.name).to_vec());
-        for &(origin, version) in supposed {
-            offers.push(Offer { version: version.into(), origin: origins.len(), ..installed.clone() });
+        let known = catalogue.offers_of(&installed.name).iter();
+        let known = known.filter_map(|offer| Some((catalogue.origins.get(offer.origin)?, offer.clone())));
+        let imagined =
+            |&(origin, version): &(_, &str)| (origin, Offer { version: version.into(), ..installed.clone() });
+        // Only these offers' lists are ranked, however many the image has.
+        let (mut origins, mut offers) = (vec![Origin::installed()], Vec::new());
+        for (origin, offer) in known.chain(supposed.iter().map(imagined)) {
+            offers.push(Offer { origin: origins.len(), ..offer });
             origins.push(origin.clone());
         }
         let replacement = Preferences::new(&self.pins, self.native(), &origins).replacement(installed, &offers);

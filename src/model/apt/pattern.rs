@@ -3,6 +3,8 @@
 use regex::{Regex, RegexBuilder};
 
 const MAX_COMPILED_BYTES: usize = 1 << 18;
+/// How many expressions one kind of setting may have, which bounds their memory.
+pub const MAX_PATTERNS: usize = 1000;
 
 /// A glob or a `/regular expression/`, in any letter case. As in apt, one that is invalid matches nothing.
 #[derive(Clone, Debug)]
@@ -18,6 +20,11 @@ impl Pattern {
             None if text.contains(['*', '?', '[']) => Self::expression(&glob_to_expression(text)),
             None => Self::Literal(text.into()),
         }
+    }
+
+    /// A glob in which the letter case counts.
+    pub fn exact_glob(text: &str) -> Self {
+        Self::expression(&format!("(?-i){}", glob_to_expression(text)))
     }
 
     pub fn expression(text: &str) -> Self {

@@ -1,6 +1,6 @@
 //! Source entries, and the repositories that apt makes of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::config::{Config, parse_flag};
@@ -62,7 +62,8 @@ impl Entry {
             None => defaults.iter().map(String::as_str).collect(),
         };
         wanted.extend(listed("arch+"));
-        wanted.retain(|architecture| !listed("arch-").any(|removed| removed == *architecture));
+        let removed: BTreeSet<_> = listed("arch-").collect();
+        wanted.retain(|architecture| !removed.contains(architecture));
         wanted
     }
 

@@ -37,8 +37,10 @@ impl Listing {
             None => packages(lines()),
         }?;
         let os_release = section(lines(), "os-release")?;
+        let mut packages = Packages::new(format.scheme(), name, packages);
+        packages.shows_epochs = false;
         Ok(Self {
-            packages: Packages::new(format.scheme(), name, packages),
+            packages,
             os_release: os_release.map(|lines| lines.iter().flat_map(|(_, line)| [line, "\n"]).collect()),
         })
     }

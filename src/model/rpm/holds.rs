@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::spec::{Form, Spec, Specs};
+use super::spec::{Form, Spec, Specs, is_glob};
 use super::{Filter, Manager, Repo, Setup, Survey, is_driver, is_installed_alongside};
 use crate::model::packages::{Package, Packages};
 use crate::model::version::{Scheme, major};
@@ -57,6 +57,16 @@ pub struct Holds<'a> {
 
 impl<'a> Holds<'a> {
     pub fn new(setup: &'a Setup, installed: &'a Packages, surveys: &'a BTreeMap<String, Survey>) -> Self {
+        Self::with_filter(setup, &setup.filter, installed, surveys)
+    }
+
+    /// With `filter` in the place of the setup's own.
+    pub fn with_filter(
+        setup: &'a Setup,
+        filter: &'a Filter,
+        installed: &'a Packages,
+        surveys: &'a BTreeMap<String, Survey>,
+    ) -> Self {
         let offers_of = |repo: &Repo| surveys.get(&repo.id)?.offers.as_ref().ok()?.as_ref();
         let known: Vec<_> = [installed].into_iter().chain(setup.repos.iter().filter_map(offers_of)).collect();
         // tdnf knows only names: globs to exclude, and plain ones to lock.
@@ -64,7 +74,7 @@ impl<'a> Holds<'a> {
         let forms: &[Form] = if is_dnf { &EXCLUDE_FORMS } else { &[Form::Name] };
         let readings = |line: &'a str| match is_dnf {
             true => Spec::readings(line, &LOCK_FORMS, &known),
-            false if line.contains(['*', '?', '[']) => Vec::new(),
+            false if is_glob(line) => Vec::new(),
             false => Spec::readings(line, forms, &[]),
         };
         let locks: Vec<_> =
@@ -74,8 +84,8 @@ impl<'a> Holds<'a> {
             |repo| Supplier { repo, sieve: Sieve::new(&repo.filter, forms, &known), offers: offers_of(repo) };
         let mut holds = Self {
             setup,
-            sieve: Sieve::new(&setup.filter, forms, &known),
-            locked_names: locks.iter().map(|spec| spec.any_version()).collect(),
+            sieve: Sieve::new(filter, forms, &known),
+            locked_names: locks.iter().map(Spec::any_version).collect(),
             locked_versions: locks.into_iter().filter(|_| is_dnf).collect(),
             banned: bans.flat_map(readings).collect(),
             suppliers: setup.repos.iter().map(supplier).collect(),

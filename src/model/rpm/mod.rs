@@ -11,7 +11,7 @@ use super::evidence::Evidence;
 use super::openpgp::{Key, Signature};
 use super::os::canonical_arch;
 use super::packages::{Package, Packages};
-use super::repository::Repository;
+use super::repository::{Repository, url_matches};
 use super::version::major;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,8 +51,16 @@ pub struct Setup {
     pub locks: Vec<String>,
     /// The driver branch that the enabled stream of the `nvidia-driver` module keeps to.
     pub driver_branch: Option<u32>,
-    /// The enabled timer that installs upgrades.
-    pub automatic: Option<String>,
+    pub automatic: Option<Automatic>,
+}
+
+/// dnf-automatic or tdnf-automatic, where it installs upgrades.
+#[derive(Debug)]
+pub struct Automatic {
+    /// The link that enables it.
+    pub timer: String,
+    /// The manager's, with what its own settings add.
+    pub filter: Filter,
 }
 
 #[derive(Debug)]
@@ -162,7 +170,7 @@ impl Repo {
 
     /// Whether a pattern of the BOM's means it.
     pub fn matches(&self, pattern: &str) -> bool {
-        Repository { urls: self.urls.clone(), ..Repository::default() }.matches(pattern)
+        self.urls.iter().any(|url| url_matches(pattern, url))
     }
 
     pub fn is_local(&self) -> bool {

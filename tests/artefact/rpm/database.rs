@@ -97,3 +97,10 @@ fn an_upgrade_that_was_cut_short_is_found() {
     let bom = json!({ "packages": { "libibverbs": "51.0" } });
     alma.judge(ONLY, bom, false).has_only(&["fail packages.state libibverbs"]).says("54.0-1.el9, 51.0-1.el9");
 }
+
+#[test]
+fn a_package_with_no_epoch_is_older_than_any_with_one() {
+    let alma = Alma::new();
+    let judge = |version| alma.judge("packages.version", json!({ "packages": { "libibverbs": version } }), false).code;
+    assert_eq!(["51.0", "0:51.0", "51.*", "3:51.0", ">= 1:1"].map(judge), [0, 0, 0, 1, 1]);
+}

@@ -33,6 +33,7 @@ fn what_would_move_is_what_dnf_would_move() {
         ("exclude=kernel* nvidia*", "", None, "", 1),
         ("excludepkgs=kernel-*,\n  libibverbs.x86_64\nexclude=*fabric*", "", None, "", 3),
         ("exclude=kernel-5.14.0-10.el9 nvidia-fabric-manager-59[0-9]* libibverbs.i686 KERNEL-CORE", "", None, "", 4),
+        ("exclude=LIB[I]BVERBS kernel-c[aeiou]re", "", None, "", 5),
         ("exclude=nvidia-driver-libs", "", None, "", 4),
         ("exclude=nvidia-driver", "", None, "", 4),
         ("exclude=*\ndisable_excludes=main", "exclude=lib*", None, "", 5),
@@ -93,6 +94,10 @@ fn automatic_upgrades_warn_of_a_driver_that_nothing_holds() {
     alma.offline("sources.unattended")
         .has_only(&["warn sources.unattended driver"])
         .says("dnf versionlock add nvidia-driver ");
+    alma.append("/etc/dnf/automatic.conf", "[base]\nexclude=nvidia*\n");
+    alma.offline("sources.unattended").has_only(&[]);
+    alma.online("sources.upgrade").says("move nvidia-driver");
+    alma.edit("/etc/dnf/automatic.conf", "exclude", "#");
     alma.lock("nvidia-driver-3:580.65-1.el9.*\n");
     alma.offline("sources.unattended").says("from moving nvidia-fabric-manager once");
     alma.lock("nvidia-driver-3:580.65-1.el9.*\nnvidia-fabric-manager-0:580.65-1.*\n");
@@ -130,4 +135,12 @@ fn a_doca_source_in_an_inbox_image_fails_unless_it_is_outranked() {
     alma.add_repo("vendor", &["libibverbs 2510.0.11-1.el9"], "");
     alma.online("sources.doca,sources.upgrade").has_only(&["fail sources.doca vendor", "warn sources.upgrade driver"]);
     assert!(alma.judge("sources.doca", json!({ "rdma": { "stack": "ofed" } }), true).findings().is_empty());
+}
+
+#[test]
+fn a_list_that_cannot_be_read_may_be_that_of_a_doca_mirror() {
+    let alma = Alma::new();
+    assert!(alma.dnf("makecache").0);
+    crate::make::sh(r#"echo '<html></html>' | tee "$1"/var/cache/dnf/*/repodata/*primary*"#, &[&alma.path()]);
+    alma.offline("sources.doca").has_only(&["unknown sources.doca base"]);
 }

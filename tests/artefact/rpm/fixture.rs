@@ -27,7 +27,7 @@ const INSTALLED: &[&str] = &[
     "nvidia-driver-libs 3:580.65-1.el9",
     "nvidia-fabric-manager 580.65-1",
 ];
-const NEWER: &[&str] = &[
+pub const NEWER: &[&str] = &[
     "kernel 5.14.0-10.el9|Provides: installonlypkg(kernel)",
     "kernel-core 5.14.0-10.el9|Provides: installonlypkg(kernel)",
     "libibverbs 54.0-1.el9",
@@ -136,6 +136,13 @@ impl Alma {
         self.write(&list, lines)
             .write("/etc/dnf/plugins/versionlock.conf", format!("[main]\nenabled=1\nlocklist={list}\n"));
         self
+    }
+
+    /// Gives the root a local `gpgkey`. dnf reads it from this machine, so it lies at the same path there.
+    pub fn trust(&self, key: impl AsRef<[u8]>) -> String {
+        let path = self.beside("RPM-GPG-KEY", &key);
+        self.write(&path, key).append(REPO_FILE, &format!("gpgkey=file://{path}\n"));
+        path
     }
 
     /// Whether the real dnf succeeds on the root, and all that it prints.

@@ -5,13 +5,6 @@ use serde_json::json;
 use super::fixture::*;
 use crate::gpg::Gpg;
 
-/// Gives the root a local `gpgkey`. dnf reads it from this machine, so it lies at the same path there.
-fn trust(alma: &Alma, key: impl AsRef<[u8]>) -> String {
-    let path = alma.beside("RPM-GPG-KEY", &key);
-    alma.write(&path, key).append(REPO_FILE, &format!("gpgkey=file://{path}\n"));
-    path
-}
-
 fn rsa_key(gpg: &Gpg) -> String {
     gpg.key("rsa2048", "sign", "never", &[])
 }
@@ -24,7 +17,7 @@ fn a_broken_key_file_fails_unless_rpm_has_imported_a_key() {
     alma.server.put("/key", gpg.armoured(&key));
     assert_eq!(alma.online("sources.keyring").status("sources.keyring", "base"), "pass");
 
-    let path = trust(&alma, gpg.armoured(&key));
+    let path = alma.trust(gpg.armoured(&key));
     assert_eq!(alma.offline("sources.keyring").status("sources.keyring", "base"), "pass");
     alma.write(&path, "<html>Not found</html>");
     alma.offline("sources.keyring").has_only(&["fail sources.keyring base"]).says("is unusable");
@@ -39,7 +32,7 @@ fn a_broken_key_file_fails_unless_rpm_has_imported_a_key() {
 #[test]
 fn an_expired_key_warns_and_tdnf_takes_no_binary_one() {
     let (alma, gpg) = (Alma::new().with_tdnf(), Gpg::new());
-    let path = trust(&alma, gpg.armoured(&gpg.key("ed25519", "sign", "110d", &[])));
+    let path = alma.trust(gpg.armoured(&gpg.key("ed25519", "sign", "110d", &[])));
     alma.offline("sources.keyring").has_only(&["warn sources.keyring base"]).says("expires on");
     alma.write(&path, gpg.binary(&gpg.plain_key()));
     alma.offline("sources.keyring").has_only(&["fail sources.keyring base"]).says("only armoured");
@@ -52,7 +45,7 @@ fn the_boms_keys_are_looked_for_in_the_files_and_in_rpm() {
     let judge =
         || alma.judge("sources.fingerprints", json!({ "sources": { "fingerprints": { "*/9/*": [new] } } }), false);
     judge().has_only(&["unknown sources.fingerprints base"]).says("--online");
-    trust(&alma, gpg.armoured(&old));
+    alma.trust(gpg.armoured(&old));
     judge().has_only(&["fail sources.fingerprints base"]).says(&new);
     alma.rpm(&format!("--import '{}'", alma.shop.file(gpg.armoured(&new)).display()));
     assert_eq!(judge().has_only(&[]).status("sources.fingerprints", "base"), "pass");
@@ -69,7 +62,7 @@ fn a_signed_index_is_rejected_when_dnf_rejects_it() {
         (None, "", Some("has no repodata/repomd.xml.asc")),
     ] {
         let alma = Alma::new();
-        let path = trust(&alma, gpg.armoured(&ours));
+        let path = alma.trust(gpg.armoured(&ours));
         alma.append(REPO_FILE, "repo_gpgcheck=1\n");
         let index = alma.serve("/9/x86_64", &["other 1-1"]) + suffix;
         if let Some(signer) = signer {

@@ -1,5 +1,6 @@
 //! RPM images, made by the real rpm and judged beside the real dnf.
 
+mod damage;
 mod database;
 mod drift;
 mod fixture;

@@ -159,3 +159,32 @@ fn a_pin_that_is_no_longer_served_fails() {
     let run = Alma::new().judge("sources.served", bom, true);
     run.has_only(&["fail sources.served absent", "fail sources.served libibverbs"]).says("54.0-1.el9");
 }
+
+#[test]
+fn settings_past_a_limit_are_unknown() {
+    let numbered = |count, text: &str| (0..count).map(|n| text.replace('N', &n.to_string())).collect::<String>();
+    let with = |option: &str| format!("[x]\nbaseurl=http://h/\n{option}");
+    // The image has one repository already.
+    let limits: [(&dyn Fn(usize) -> String, usize, &str); 5] = [
+        (&|count| numbered(count, "[xN]\nenabled=0\n"), 1999, "2000 repositories"),
+        (&|count| numbered(count, "[xN]\nbaseurl=http://h/\n"), 199, "200 enabled"),
+        (&|count| with("gpgkey=") + &numbered(count, "http://h/N "), 32, "32 key files"),
+        (&|count| with("exclude=a b\nincludepkgs=") + &numbered(count, "pN "), 998, "1000 patterns"),
+        (&|count| with("name=") + &"$long".repeat(count), 4095, "variables filled in"),
+    ];
+    for (text, most, limit) in limits {
+        let alma = Alma::new();
+        alma.write("/etc/dnf/vars/long", "x".repeat(4096));
+        let judge = |count| alma.write("/etc/yum.repos.d/x.repo", text(count)).check(&["--only=sources.syntax"]);
+        judge(most).has_only(&[]);
+        assert_eq!(judge(most + 1).says(limit).code, 3);
+    }
+}
+
+#[test]
+fn a_variable_that_is_not_utf8_is_not_set() {
+    let alma = Alma::new();
+    alma.write("/etc/dnf/vars/channel", b"caf\xe9\n").edit(REPO_FILE, "$releasever", "$channel");
+    assert!(alma.dnf("config-manager --dump base").1.contains("/$channel/"));
+    alma.offline("sources.syntax").has_only(&[&format!("warn sources.syntax {REPO_FILE}")]).says("does not set");
+}
