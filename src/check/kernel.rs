@@ -78,7 +78,8 @@ fn against_spec(spec: &KernelSpec, name: &str, packages: &Packages, release: &st
             .found(state)
             .fix("run `dpkg --configure -a` in the image, and mend the error that it prints");
     }
-    let how = if package.name == name || packages.scheme == Scheme::Rpm { "" } else { ", without its metapackage" };
+    let is_alone = spec.package.is_some() && named.is_none() && packages.scheme == Scheme::Debian;
+    let how = if is_alone { ", without its metapackage" } else { "" };
     match (&spec.pin, &spec.min) {
         (Some(pin), _) if packages.scheme.compare_to_stated(version, pin).is_eq() => {
             Finding::pass(name, format!("pinned at {version}: {release}{how}"))

@@ -5,6 +5,7 @@ use anstyle::{AnsiColor, Style};
 use super::figures::{figure, notes, size};
 use super::page::{Column, Page, Section, details, shown};
 use super::run::about;
+use crate::model::capability::State;
 use crate::model::finding::{Finding, Status};
 use crate::model::measurement::Measurement;
 use crate::model::report::Report;
@@ -143,10 +144,22 @@ fn quiet(report: &Report, status: Status, verbose: bool) -> Vec<String> {
 
 fn capabilities(report: &Report) -> Vec<String> {
     let states = report.capabilities.iter().map(|(name, capability)| {
-        format!("{} {}{}", shown(name), capability.state, if capability.required { " (required)" } else { "" })
+        let lacking = (capability.state == State::Absent).then(|| lacking_parts(report, name)).flatten();
+        let notes: Vec<_> = capability.required.then(|| "required".to_owned()).into_iter().chain(lacking).collect();
+        let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join("; ")) };
+        shown(&format!("{name} {}{notes}", capability.state))
     });
     let states = states.collect::<Vec<_>>().join(", ");
     if states.is_empty() { Vec::new() } else { vec![format!("capabilities: {states}")] }
+}
+
+/// A part that could not be read is a warning or unknown, and is not said to be lacking.
+fn lacking_parts(report: &Report, capability: &str) -> Option<String> {
+    let parts = report.findings.iter().filter(|finding| finding.check.strip_prefix("capability.") == Some(capability));
+    let lacking = parts.filter(|part| matches!(part.status, Status::Fail | Status::Skip | Status::Waived));
+    let names: Vec<_> = lacking.map(|part| part.subject.as_str()).collect();
+    let noun = if names.len() == 1 { "part" } else { "parts" };
+    (!names.is_empty()).then(|| format!("lacks its {} {noun}", names.join(" and ")))
 }
 
 fn measurements(measurements: &[Measurement]) -> Vec<String> {

@@ -140,3 +140,29 @@ fn a_kernel_is_pinned_or_floats_with_or_without_its_metapackage() {
     assert_eq!(status(json!({})), "fail");
     root.check_bom(json!({"kernel": {"package": "linux-aws"}})).says("no kernel of linux-aws");
 }
+
+#[test]
+fn a_later_argument_can_take_an_earlier_one_back() {
+    let root = Root::gpu();
+    for (given, wanted, status) in [
+        ("intel_iommu=on intel_iommu=off", "intel_iommu=on", "fail"),
+        ("intel_iommu=off intel_iommu=on,igfx_off", "intel_iommu=on", "pass"),
+        ("intel_iommu=sm_on,sm_off", "intel_iommu=sm_on", "fail"),
+        ("iommu=pt iommu=nopt", "iommu=pt", "fail"),
+        ("pci=realloc=off pci=realloc", "pci=realloc=off", "fail"),
+        ("pci=realloc=off pci=noaer", "pci=noaer,realloc=off", "pass"),
+        ("-- quiet", "quiet", "fail"),
+    ] {
+        let run =
+            root.write(GRUB, grub_entry(KERNEL, given)).check_bom(json!({"boot": {"kernel_arguments": [wanted]}}));
+        assert_eq!(run.status("kernel.arguments", wanted), status, "{given}");
+    }
+}
+
+#[test]
+fn a_boot_loader_specification_entry_is_no_script() {
+    let root = Root::gpu();
+    let entry = format!("linux /vmlinuz-{KERNEL}\noptions ds=nocloud;s=a  b={{c}}\noptions #d ro\n");
+    root.remove("/boot/grub").write("/boot/loader/entries/a.conf", entry);
+    root.check_bom(json!({"boot": {"kernel_arguments": ["ds=nocloud;s=a", "b={c}", "ro"]}})).has_only(&[]);
+}

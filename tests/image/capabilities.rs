@@ -1,9 +1,9 @@
 use serde_json::json;
 
 use crate::of_kernel;
-use crate::support::Root;
 use crate::support::gpu::{DRIVER, KERNEL, libibverbs, libmlx5};
 use crate::support::so::So;
+use crate::support::{Root, imgvet};
 
 /// Asserts that one part is the only fault if the capability is required, and no fault otherwise.
 #[track_caller]
@@ -87,4 +87,30 @@ fn options_that_are_only_recommended_only_warn() {
     root.check(&[]).has_only(&[]);
     root.check(&["--require", "dmabuf"]).has_only(&[&of_kernel("warn kernel.config")]).says("CONFIG_PCI_P2PDMA");
     assert_eq!(root.check(&["--require", "dmabuf", "--strict"]).code, 1);
+}
+
+#[test]
+fn no_gpu_memory_is_registered_without_the_module_that_cuda_needs() {
+    let root = Root::gpu();
+    root.remove("/etc/modules-load.d").rebuild("nvidia_uvm", |ko| ko.imports(&["gone"]));
+    for capability in ["peermem", "dmabuf", "data_direct"] {
+        lacks(&root, capability, "gpu", "nvidia_uvm");
+    }
+}
+
+#[test]
+fn the_text_report_names_the_parts_that_a_capability_lacks() {
+    let root = Root::gpu();
+    let line = |required| {
+        let run = imgvet(["check", root.path().to_str().unwrap(), "--require", required]);
+        run.stdout.lines().find(|line| line.starts_with("capabilities: ")).unwrap().to_owned()
+    };
+    root.rebuild("nvidia", |ko| ko.info("version", "565.57.01"));
+    assert_eq!(
+        line("dmabuf"),
+        "capabilities: data_direct absent (lacks its gpu part), dmabuf present (required), \
+         peermem present (required), sharp absent (lacks its library and plugin parts)"
+    );
+    root.write("/etc/libibverbs.d/mlx5.driver", "\0");
+    assert!(line("data_direct").contains("data_direct absent (required; lacks its gpu part), dmabuf unknown, "));
 }

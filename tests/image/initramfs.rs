@@ -1,9 +1,16 @@
 use crate::support::Root;
-use crate::support::gpu::{KERNEL, module};
+use crate::support::gpu::{KERNEL, module, place};
 use crate::support::ko::Ko;
 use crate::{in_modules, of_kernel};
 
 const FILE: &str = "/boot/initrd.img-6.14.0-1003-azure-nvidia";
+
+/// Adds an archive of these paths of the root to the initramfs, which the kernel unpacks over what is before it.
+fn append<'a>(root: &'a Root, paths: &str) -> &'a Root {
+    let script = format!("find {paths} | cpio --quiet -o -H newc | gzip >>.{FILE}");
+    duct::cmd!("sh", "-c", script).dir(root.path()).run().unwrap();
+    root
+}
 
 #[test]
 fn a_module_added_after_the_initramfs_was_made_fails_in_every_compression() {
@@ -67,11 +74,68 @@ fn nouveau_must_be_stopped_in_the_root_and_in_the_initramfs() {
         .check(&[])
         .has_only(&["fail nvidia.nouveau nouveau"])
         .says("from the initramfs");
-    root.edit("/boot/grub/grub.cfg", " ro ", " rd.driver.blacklist=nouveau ").check(&[]).has_only(&[]);
+    root.edit("/boot/grub/grub.cfg", " ro ", " rd.driver.blacklist=nouveau ").check(&[]).says("from the initramfs");
+    append(root.write("/usr/lib/dracut/modules.txt", ""), "usr/lib/dracut").check(&[]).has_only(&[]);
     root.remove(RULE)
         .edit("/boot/grub/grub.cfg", "rd.driver.blacklist=", "modprobe.blacklist=a,")
         .check(&[])
         .has_only(&[]);
     root.append(&in_modules("modules.builtin"), "kernel/gpu/nouveau.ko\n").check(&[]).says("from the kernel itself");
     root.edit("/boot/grub/grub.cfg", "modprobe.blacklist=a,nouveau", "nouveau.modeset=0").check(&[]).has_only(&[]);
+}
+
+#[test]
+fn a_rule_behind_links_counts_in_the_initramfs_if_the_file_is_there_too() {
+    let root = Root::gpu();
+    root.write("/etc/nvidia/rules.conf", "blacklist nouveau\n")
+        .link("/etc/alternatives/rules.conf", "/etc/nvidia/rules.conf")
+        .link("/etc/modprobe.d/nouveau.conf", "../alternatives/rules.conf");
+    root.initramfs().check(&[]).has_only(&["fail nvidia.nouveau nouveau"]).says("from the initramfs");
+    append(&root, "etc/alternatives etc/nvidia").check(&[]).has_only(&[]);
+}
+
+#[test]
+fn a_rule_in_etc_hides_one_of_its_name_in_the_initramfs_too() {
+    const OWN: &str = "/etc/modprobe.d/nouveau.conf";
+    let root = Root::gpu();
+    root.write("/usr/lib/modprobe.d/nouveau.conf", "blacklist nouveau\n").write(OWN, "").initramfs().remove(OWN);
+    append(&root, "usr/lib/modprobe.d").check(&[]).has_only(&["fail nvidia.nouveau nouveau"]);
+    append(root.initramfs(), "usr/lib/modprobe.d").check(&[]).has_only(&[]);
+}
+
+#[test]
+fn microcode_alone_is_no_initramfs() {
+    let root = Root::gpu();
+    root.write(FILE, "").write("/kernel/x86/microcode/GenuineIntel.bin", "code");
+    append(&root, "kernel").check(&[]).has_only(&[&of_kernel("fail kernel.initramfs")]).says("no /init");
+    append(root.write("/init", "#!/bin/sh"), "init").check(&[]).has_only(&[]);
+
+    let root = Root::gpu();
+    append(root.write(FILE, ""), "etc/os-release");
+    std::fs::rename(root.at(FILE), root.at("/boot/ucode.img")).unwrap();
+    root.edit("/boot/grub/grub.cfg", FILE, "/boot/ucode.img").check(&[]).has_only(&[]);
+}
+
+#[test]
+fn the_initramfs_is_found_between_microcode_and_an_overlay() {
+    let root = Root::gpu();
+    root.edit("/boot/grub/grub.cfg", FILE, &format!("/boot/ucode.img {FILE} /boot/overlay.img"));
+    root.module("updates/mlx5_core.ko", &module("mlx5_core", KERNEL).info("version", "25.07")).depmod();
+    root.check(&[]).has_only(&["fail modules.initramfs mlx5_core"]);
+}
+
+#[test]
+fn an_index_or_a_module_that_is_empty_inside_the_initramfs_is_unknown() {
+    for (file, cause) in [("modules.dep.bin", "not an index"), (&place("mlx5_core"), "not an ELF file")] {
+        let (root, path) = (Root::gpu(), in_modules(file));
+        let whole = std::fs::read(root.at(&path)).unwrap();
+        assert_eq!(root.write(&path, "").initramfs().write(&path, whole).check(&[]).says(cause).code, 3);
+    }
+}
+
+#[test]
+fn a_hard_link_inside_the_initramfs_is_not_an_empty_file() {
+    let root = Root::gpu();
+    std::fs::hard_link(root.at(&in_modules(&place("mlx5_core"))), root.at("/twin")).unwrap();
+    append(&root, &format!(".{} twin", in_modules(&place("mlx5_core")))).check(&[]).has_only(&[]);
 }

@@ -11,6 +11,7 @@ mod damage;
 mod dkms;
 mod hostile;
 mod initramfs;
+mod limits;
 mod modules;
 mod nvidia;
 mod packages;
@@ -18,6 +19,7 @@ mod peermem;
 mod real;
 mod startup;
 mod tools;
+mod unreadable;
 mod verbs;
 
 use support::gpu::KERNEL;

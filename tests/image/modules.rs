@@ -149,6 +149,7 @@ fn the_copy_that_wins_is_the_one_that_depmod_picks() {
         ("search extra updates built-in\n", "extra"),
         ("search built-in updates extra\n", "kernel"),
         ("override ib_umad * extra\n", "extra"),
+        ("override ib_umad * extra\r\n", "updates"),
         ("override ib_umad 6.14.* extra\n", "extra"),
         ("override ib_umad 5.4.* extra\n", "updates"),
     ] {
@@ -223,5 +224,21 @@ fn secure_boot_refuses_unsigned_modules_and_doubts_other_keys() {
             root.rebuild(name, |ko| Ko { signer: Some(signer), ..ko });
         }
         root.check_profile(profile.clone()).has_only(problems);
+    }
+}
+
+#[test]
+fn each_way_of_enforcing_signatures_counts() {
+    for (config, argument, is_enforced) in [
+        ("CONFIG_LOCK_DOWN_KERNEL_FORCE_INTEGRITY=y", "", true),
+        ("CONFIG_MODULE_SIG=y", "module.sig_enforce=0 lockdown=none", false),
+        ("", "module.sig_enforce", true),
+        ("", "module.sig_enforce=Y", true),
+        ("", "lockdown=integrity", true),
+    ] {
+        let root = Root::gpu();
+        root.append(&format!("/boot/config-{KERNEL}"), &format!("{config}\n"));
+        let run = root.edit("/boot/grub/grub.cfg", " ro ", &format!(" {argument} ")).check(&[]);
+        run.has_only(if is_enforced { &["fail modules.signature unsigned"] } else { &[] });
     }
 }

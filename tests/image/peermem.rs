@@ -60,3 +60,12 @@ fn an_option_that_peermem_rejects_fails() {
     run.has_only(&["fail peermem.boot nvidia_peermem"]).says("Invalid argument");
     assert_eq!(run.report["capabilities"]["peermem"]["state"], "absent");
 }
+
+#[test]
+fn peermem_is_required_under_any_name_and_by_any_way_that_loads_it() {
+    let (root, stub) = (with_a_stub(), of_kernel("fail peermem.build"));
+    root.write(LIST, "nvidia-current-open-peermem\n").check(&[]).has_only(&[&stub]);
+    root.write(LIST, "nvidia-uvm\nother_peermem\n").check(&[]).has_only(&[&of_kernel("warn peermem.build")]);
+    root.check_bom(json!({"boot": {"modules": ["nvidia-peermem"]}})).says("built as a stub");
+    root.edit("/boot/grub/grub.cfg", " ro ", " modules_load=nvidia-peermem ").check(&[]).has_only(&[&stub]);
+}

@@ -87,3 +87,60 @@ fn openibd_starts_on_ofed_and_never_on_inbox() {
     root.check(&[]).has_only(&["fail rdma.openibd openibd"]).says("systemctl enable openibd");
     root.check_bom(json!({"boot": {"services": {"openibd": "disabled"}}})).has_only(&[]);
 }
+
+#[test]
+fn a_command_loads_a_module_only_if_modprobe_would_insert_it() {
+    let (root, bom) = (Root::gpu(), json!({"boot": {"modules": ["nvidia_uvm"]}}));
+    for (run, plainly, blacklisted) in [
+        (r#"RUN+="/sbin/modprobe -qa a nvidia-uvm""#, "pass", "pass"),
+        (r#"RUN+="/sbin/modprobe -b nvidia-uvm""#, "pass", "fail"),
+        (r#"RUN+="/sbin/modprobe --use-blacklist nvidia-uvm""#, "pass", "fail"),
+        (r#"RUN{builtin}+="kmod load a nvidia-uvm""#, "pass", "fail"),
+        (r#"RUN+="/sbin/modprobe --verbose nvidia-uvm""#, "pass", "pass"),
+        (r#"RUN+="/sbin/modprobe a nvidia-uvm""#, "fail", "fail"),
+        (r#"RUN+="/sbin/modprobe -n nvidia-uvm""#, "fail", "fail"),
+        (r#"RUN+="/sbin/modprobe --show-depends nvidia-uvm""#, "fail", "fail"),
+        (r#"RUN+="/sbin/modprobe -q""#, "fail", "fail"),
+    ] {
+        root.write("/etc/udev/rules.d/a.rules", format!("ACTION==\"add\", {run}\n"));
+        for (rule, status) in [("", plainly), ("blacklist nvidia_uvm\n", blacklisted)] {
+            let report = root.write("/etc/modprobe.d/a.conf", rule).check_bom(bom.clone());
+            assert_eq!(report.status("modules.boot", "nvidia_uvm"), status, "{run} {rule}");
+        }
+    }
+}
+
+#[test]
+fn a_list_loads_nothing_once_its_reader_is_masked() {
+    let root = Root::gpu();
+    root.service("systemd-modules-load", "", true).check(&[]).has_only(&[]);
+    root.link("/etc/systemd/system/systemd-modules-load.service", "/dev/null");
+    root.check(&[]).has_only(&["warn peermem.boot nvidia_peermem"]);
+}
+
+#[test]
+fn an_option_must_reach_its_module_however_the_bootloader_decides() {
+    let (root, bom) = (Root::gpu(), json!({"boot": {"module_options": {"nvidia": ["NVreg_CreateImexChannel0=1"]}}}));
+    let menu = crate::support::gpu::grub_entry(crate::support::gpu::KERNEL, "$a $b");
+    let header =
+        "set a=nvidia.NVreg_CreateImexChannel0=1\nif cpuid -l; then set b=nvidia.NVreg_CreateImexChannel0=2; fi";
+    root.write("/boot/grub/grub.cfg", format!("{header}\n{menu}"));
+    root.check_bom(bom.clone()).has_only(&["fail modules.options nvidia.NVreg_CreateImexChannel0"]).says("0=2");
+    root.edit("/boot/grub/grub.cfg", "0=2", "0=1").check_bom(bom).has_only(&[]);
+}
+
+#[test]
+fn a_service_that_only_another_target_wants_does_not_start_at_boot() {
+    let root = Root::gpu();
+    root.service("late", "", false);
+    for (list, found) in [
+        ("reboot.target.wants", "disabled"),
+        ("emergency.target.wants", "disabled"),
+        ("absent.service.wants", "disabled"),
+        ("cloud-init.target.requires", "enabled"),
+    ] {
+        root.link(&format!("/etc/systemd/system/{list}/late.service"), "/usr/lib/systemd/system/late.service");
+        let run = root.check_bom(json!({"boot": {"services": {"late": "enabled"}}}));
+        assert_eq!(run.finding("os.services", "late")["found"], found, "{list}");
+    }
+}

@@ -111,3 +111,15 @@ fn a_service_gets_its_units_limit_and_never_that_of_limits_conf() {
     root.write("/etc/docker/daemon.json", json!({"default-ulimits": {"memlock": {"Soft": -1}}}).to_string());
     assert_eq!(memlock(&root, "docker"), "unlimited");
 }
+
+#[test]
+fn a_carriage_return_is_part_of_a_providers_name() {
+    let root = Root::gpu();
+    root.write("/etc/libibverbs.d/mlx5.driver", "# why\n \tdriver\tmlx5 \r\n").check(&[]).has_only(&[]);
+    root.write("/etc/libibverbs.d/mlx5.driver", "driver mlx5\r\n").check(&[]).has_only(&["fail rdma.provider mlx5"]);
+}
+
+#[test]
+fn the_distributions_tools_run_on_ofeds_libraries() {
+    Root::gpu().install_ofed().package("ibverbs-utils", "57.0-1").check(&[]).has_only(&[]);
+}

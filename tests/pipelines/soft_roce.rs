@@ -97,3 +97,15 @@ fn real_debian_has_the_module_and_the_provider_but_no_link() {
     assert_eq!(failures, NO_LINK);
     assert_eq!([run.status("rdma.rxe_module", "rdma_rxe"), run.status("rdma.provider", "rxe")], ["pass"; 2]);
 }
+
+#[test]
+fn debian_passes_over_a_hook_or_a_crontab_with_a_dot_in_its_name() {
+    let debian = ("/etc/debian_version", 0o644, "12");
+    for (path, text) in [("/etc/network/if-up.d/10-rxe_up", "#!/bin/sh\nADD"), ("/etc/cron.d/rxe", "@reboot root ADD")]
+    {
+        assert_eq!(link_status(&[debian, (path, 0o755, text)]), "pass");
+        assert_eq!(link_status(&[debian, (&format!("{path}.sh"), 0o755, text)]), "fail");
+    }
+    assert_eq!(link_status(&[("/etc/cron.d/rxe.cron", 0o644, "@reboot root ADD")]), "pass");
+    assert_eq!(link_status(&[debian, ("/etc/network/interfaces.d/eth0.cfg", 0o644, "up ADD")]), "pass");
+}

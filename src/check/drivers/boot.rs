@@ -1,8 +1,10 @@
 //! `kernel.*`: whether the target kernel is what starts, and with which arguments.
 
+use std::collections::BTreeSet;
+
 use super::scope::no_kernel;
 use crate::check::{Check, Context, Outcome};
-use crate::model::drivers::boot::{Entry, KernelImage, setting};
+use crate::model::drivers::boot::{Entry, KernelImage};
 use crate::model::facts::Need;
 use crate::model::finding::Finding;
 use crate::model::kernel::package_of;
@@ -15,8 +17,9 @@ pub const CHECKS: &[Check] = &[
         stage: Stage::Image,
         needs: &[Need::Drivers],
         summary: "The target kernel has its image, whole, and its modules",
-        why: "A cleanup step can delete what a package installed, and a full disk cut it short. A kernel that no package installed and no \
-              bootloader starts may be supplied from outside the image, so its file is not asked for.",
+        why: "A cleanup step can delete what a package installed, and a full disk cut it short. A kernel that \
+              no package installed and no bootloader starts may be supplied from outside the image, so its file is \
+              not asked for.",
         remedy: "install the kernel's packages again",
         run: files,
     },
@@ -42,19 +45,6 @@ pub const CHECKS: &[Check] = &[
         remedy: "add it to GRUB_CMDLINE_LINUX and run update-grub, or use grubby --update-kernel",
         run: arguments,
     },
-];
-
-/// Keys that may be given several times, each of which counts.
-const ADDITIVE: [&str; 9] = [
-    "console",
-    "pci",
-    "hugepagesz",
-    "hugepages",
-    "memmap",
-    "iommu",
-    "intel_iommu",
-    "modprobe.blacklist",
-    "rd.driver.blacklist",
 ];
 
 fn files(context: &Context) -> Outcome {
@@ -121,8 +111,7 @@ fn bootloader(context: &Context) -> Outcome {
 }
 
 fn arguments(context: &Context) -> Outcome {
-    let wanted: std::collections::BTreeSet<_> =
-        context.policy.boot().into_iter().flat_map(|boot| &boot.kernel_arguments).collect();
+    let wanted: BTreeSet<_> = context.policy.boot().into_iter().flat_map(|boot| &boot.kernel_arguments).collect();
     let judge = |argument: &String| {
         let bootloader = context.drivers()?.bootloader.as_ref()?.as_ref();
         let Some((bootloader, release)) = bootloader.zip(context.target_release()?) else {
@@ -131,7 +120,7 @@ fn arguments(context: &Context) -> Outcome {
                 .follows("kernel.target", "*"));
         };
         let entries = bootloader.starting(release);
-        let lacking: Vec<_> = entries.iter().filter(|entry| !gives(entry, argument)).collect();
+        let lacking: Vec<_> = entries.iter().filter(|entry| !entry.gives(argument)).collect();
         let finding = match lacking.first() {
             None if entries.is_empty() => {
                 Finding::fail(argument, format!("no entry starts {release}")).follows("kernel.bootloader", release)
@@ -147,14 +136,4 @@ fn arguments(context: &Context) -> Outcome {
         Ok(finding.expected(argument).evidence(&bootloader.path))
     };
     wanted.into_iter().map(judge).collect()
-}
-
-fn gives(entry: &Entry, argument: &str) -> bool {
-    let (key, wanted) = setting(argument);
-    if ADDITIVE.contains(&key) {
-        return wanted
-            .split(',')
-            .all(|part| entry.values(key).any(|value| value.split(',').any(|given| given == part)));
-    }
-    entry.values(key).next_back().is_some_and(|value| value == wanted)
 }

@@ -1,6 +1,6 @@
 //! `dkms.*`: each DKMS package is built and installed for the target kernel.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regex::Regex;
 
@@ -78,7 +78,7 @@ fn build(scope: &Scope, package: &Dkms) -> Evidence<Finding> {
     if is_built {
         return Ok(Finding::pass(name, format!("{version} is built for {release}")));
     }
-    if let Some(setting) = exclusion(scope, package) {
+    if let Some(setting) = exclusion(scope, package)? {
         return Ok(Finding::skip(name, format!("BUILD_EXCLUSIVE_{setting} in its dkms.conf leaves {release} out")));
     }
     let failure =
@@ -106,10 +106,10 @@ fn build(scope: &Scope, package: &Dkms) -> Evidence<Finding> {
 }
 
 /// The setting by which dkms.conf rules this kernel out.
-fn exclusion<'a>(scope: &Scope, package: &'a Dkms) -> Option<&'a String> {
+fn exclusion<'a>(scope: &Scope, package: &'a Dkms) -> Evidence<Option<&'a String>> {
     let release = &scope.tree.release;
     let misses = |pattern: &str, text: &str| Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text));
-    let config = scope.tree.config.as_ref().ok().and_then(Option::as_ref);
+    let config = if package.exclusive.contains_key("CONFIG") { scope.tree.config.as_ref()?.as_ref() } else { None };
     let excludes = |(setting, value): &(&String, &String)| match setting.as_str() {
         // A value that the shell would work out cannot be judged.
         _ if value.is_empty() || value.trim_end_matches('$').contains(['$', '`']) => false,
@@ -124,13 +124,13 @@ fn exclusion<'a>(scope: &Scope, package: &'a Dkms) -> Option<&'a String> {
         }),
         _ => false,
     };
-    package.exclusive.iter().find(excludes).map(|(setting, _)| setting)
+    Ok(package.exclusive.iter().find(excludes).map(|(setting, _)| setting))
 }
 
 fn install(scope: &Scope, package: &Dkms) -> Evidence<Finding> {
     let (Dkms { name, version, path, .. }, release) = (package, &scope.tree.release);
     let Some(build) = package.builds.get(release) else { return Ok(Finding::skip(name, "it is not built")) };
-    let added: std::collections::BTreeSet<_> = scope.tree.added.iter().filter_map(|path| name_of_file(path)).collect();
+    let added: BTreeSet<_> = scope.tree.added.iter().filter_map(|path| name_of_file(path)).collect();
     // DKMS leaves the kernel's own module in place where its own is no newer, and some distributions put it there.
     let is_in_tree = |module: &str| scope.tree.indexed(module).is_some_and(|entry| entry.path.starts_with("kernel/"));
     let missing: Vec<_> = build.modules.iter().filter(|module| !added.contains(*module)).collect();

@@ -3,10 +3,10 @@
 use super::or_unknown;
 use super::scope::{Scope, on_target};
 use crate::check::{Check, Outcome};
-use crate::model::drivers::boot::{Entry, values};
+use crate::model::drivers::boot::{Entry, Initramfs, values};
 use crate::model::drivers::modprobe::Modprobe;
 use crate::model::drivers::module::Module;
-use crate::model::evidence::{Evidence, Unreadable};
+use crate::model::evidence::Evidence;
 use crate::model::facts::Need;
 use crate::model::finding::Finding;
 use crate::model::report::Stage;
@@ -19,7 +19,8 @@ pub const CHECKS: &[Check] = &[
         needs: &[Need::Drivers],
         summary: "The target kernel's initramfs exists, unpacks, and is for that kernel",
         why: "It is the one that the bootloader's entry names, or else the usual file in /boot. None is needed if \
-              the entry names none, or if the image has neither a bootloader nor a tool to make one.",
+              the entry names none, or if the image has neither a bootloader nor a tool to make one. One that \
+              holds only microcode fails.",
         remedy: "rebuild the initramfs",
         run: |context| on_target(context, exists),
     },
@@ -62,6 +63,17 @@ fn exists(scope: &Scope) -> Outcome {
                 release,
                 format!("the initramfs has modules for {}, not {release}", list(&initramfs.releases)),
             )
+            .evidence(&initramfs.path)
+        }
+        // Microcode is written first, so a build that stops early leaves an archive that is whole.
+        (Some(initramfs), _)
+            if initramfs.path.contains(release) && initramfs.releases.is_empty() && !initramfs.has_init =>
+        {
+            Finding::fail(
+                release,
+                format!("the initramfs has no /init and no modules, so {release} may not find its root"),
+            )
+            .found(count(initramfs.members, "file"))
             .evidence(&initramfs.path)
         }
         (Some(initramfs), _) => {
@@ -154,9 +166,7 @@ fn rival(scope: &Scope, name: &str) -> Evidence<Finding> {
             name,
             format!("{name} can take the GPU from {place}, and nvidia then fails with 'No such device'"),
         );
-        // An unreadable bootloader may hold the argument that stops it.
-        scope.drivers.bootloader.as_ref()?;
-        Ok::<_, Unreadable>(finding.expected(format!("blacklist {name}")))
+        scope.require_arguments().map(|()| finding.expected(format!("blacklist {name}")))
     };
     if scope.tree.builtin.contains(name) && !by_arguments(&[]) {
         return Ok(takes("the kernel itself")?.fix("add the kernel argument nouveau.modeset=0"));
@@ -170,7 +180,8 @@ fn rival(scope: &Scope, name: &str) -> Evidence<Finding> {
         return Ok(takes("the root")?.evidence("/etc/modprobe.d").fix(fix));
     }
     let holding = scope.drivers.initramfs.as_ref()?.as_ref().filter(|initramfs| initramfs.names.contains(name));
-    Ok(match holding.filter(|initramfs| !by_rule(&initramfs.modprobe) && !by_arguments(&["rd.driver.blacklist"])) {
+    let by_dracut = |initramfs: &Initramfs| initramfs.is_dracuts && by_arguments(&["rd.driver.blacklist"]);
+    Ok(match holding.filter(|initramfs| !by_rule(&initramfs.modprobe) && !by_dracut(initramfs)) {
         Some(initramfs) => takes("the initramfs")?.evidence(&initramfs.path).fix(scope.rebuild_initramfs()),
         None => Finding::pass(name, "it is kept from loading"),
     })

@@ -1,5 +1,4 @@
 //! Checks that predict the boot: whether the driver stack will load, from the files alone.
-#![allow(clippy::result_large_err, reason = "an error here is the finding, made a few times in a run")]
 
 pub mod boot;
 pub mod capability;
@@ -19,8 +18,8 @@ pub mod verbs;
 
 use super::Context;
 use crate::model::capability::Capability;
+use crate::model::drivers::Drivers;
 use crate::model::drivers::module::canonical;
-use crate::model::drivers::{Drivers, PEERMEM};
 use crate::model::evidence::Evidence;
 use crate::model::finding::Finding;
 
@@ -37,13 +36,16 @@ impl<'a> Context<'a> {
     }
 }
 
-/// Whether the image loads nvidia-peermem at boot, or is meant to.
+/// Whether the image loads nvidia-peermem at boot, or is meant to. `peermem.boot` says so if that cannot be read.
 pub fn loads_peermem(context: &Context) -> bool {
-    let loads = context.drivers().ok().and_then(|drivers| drivers.autoload.as_ref().ok());
-    let stated = context.policy.boot().into_iter().flat_map(|boot| &boot.modules);
-    let is_bootable = context.target_release().is_ok_and(|release| release.is_some());
-    (is_bootable && loads.is_some_and(|loads| loads.iter().any(|load| load.module == PEERMEM)))
-        || stated.into_iter().any(|name| canonical(name) == PEERMEM)
+    // Debian's files have names such as nvidia-current-open-peermem.
+    let is_peermem = |name: &str| name.starts_with("nvidia_") && name.ends_with("_peermem");
+    let loads = || {
+        let drivers = context.drivers().ok()?;
+        drivers.asked_at_boot(&drivers.starting(context.target_release().ok()??)).ok()
+    };
+    context.policy.boot().into_iter().flat_map(|boot| &boot.modules).any(|name| is_peermem(&canonical(name)))
+        || loads().is_some_and(|loads| loads.iter().any(|load| is_peermem(&load.module)))
 }
 
 /// The finding, or an `unknown` one of that subject, so that one unreadable file hides nothing else.

@@ -1,14 +1,14 @@
 //! `modules.*`: whether modprobe finds each module of the stack, and whether the kernel takes it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::or_unknown;
 use super::scope::{Scope, on_each_kernel};
 use crate::check::{Check, Outcome};
 use crate::model::capability::Capability;
-use crate::model::drivers::module::{Module, canonical, name_of_file};
+use crate::model::drivers::module::{Module, name_of_file};
 use crate::model::drivers::tree::Lookup;
-use crate::model::drivers::{GPU_MODULES, PEERMEM, nic_modules, stack_modules};
+use crate::model::drivers::{GPU_MODULES, PEERMEM, nic_modules, stack_modules, stated_modules};
 use crate::model::evidence::Evidence;
 use crate::model::facts::Need;
 use crate::model::finding::{Finding, Status};
@@ -47,18 +47,13 @@ impl Scope<'_> {
     fn wanted(&self) -> Vec<String> {
         let mut names = stack_modules(self.context.policy.profile.nic_driver());
         let mut seen: BTreeSet<_> = names.iter().cloned().collect();
-        names.extend(self.stated().filter(|name| seen.insert(name.clone())));
+        names.extend(stated_modules(self.context.policy).filter(|name| seen.insert(name.clone())));
         names
-    }
-
-    fn stated(&self) -> impl Iterator<Item = String> {
-        let boots = self.context.policy.boot().into_iter();
-        boots.flat_map(|boot| boot.modules.iter().chain(boot.module_options.keys())).map(|name| canonical(name))
     }
 
     fn requires(&self, name: &str) -> bool {
         let context = self.context;
-        if self.stated().any(|stated| stated == name) {
+        if stated_modules(context.policy).any(|stated| stated == name) {
             true
         } else if name == PEERMEM {
             context.requires(Capability::Peermem)
@@ -98,11 +93,13 @@ impl Scope<'_> {
 }
 
 fn available(scope: &Scope) -> Outcome {
-    let mut first_absent = std::collections::BTreeMap::new();
+    let mut first_absent = BTreeMap::new();
     let judge = |name: &String| {
         or_unknown(name, || {
             let found = scope.find(name)?;
-            let Some(finding) = scope.unavailable(name, found).or_else(|| blacklisted(scope, name, found)) else {
+            let fault =
+                scope.unavailable(name, found).map_or_else(|| blacklisted(scope, name, found), |it| Ok(Some(it)));
+            let Some(finding) = fault? else {
                 return Ok(Finding::pass(name, found.module().map_or("built into the kernel", |module| &module.path)));
             };
             Ok(match (scope.requires(name), found) {
@@ -120,16 +117,18 @@ fn available(scope: &Scope) -> Outcome {
     Ok(scope.wanted().iter().map(judge).collect())
 }
 
-/// Nothing asks for a NIC's driver by name, unless a list of modules or OFED's service does.
-fn blacklisted(scope: &Scope, name: &str, found: Lookup) -> Option<Finding> {
+/// A blacklist stops a NIC's driver, unless a command or OFED's service asks for it by name.
+fn blacklisted(scope: &Scope, name: &str, found: Lookup) -> Evidence<Option<Finding>> {
     let is_nic = nic_modules(scope.context.policy.profile.nic_driver()).iter().any(|nic| nic == name);
     let by_udev = found.module().is_some_and(|module| module.value("alias").is_some());
-    let by_openibd = scope.drivers.units.as_ref().is_ok_and(|units| units.starts("openibd"));
-    let loads = scope.drivers.autoload.as_deref().unwrap_or_default();
-    let by_command = loads.iter().any(|load| load.module == name && !load.heeds_blacklist);
-    let place = scope.blacklisting(name).filter(|_| is_nic && by_udev && !by_openibd && !by_command)?;
+    let Some(place) = scope.blacklisting(name).filter(|_| is_nic && by_udev) else { return Ok(None) };
+    if scope.drivers.units.as_ref()?.starts("openibd")
+        || scope.drivers.autoload.as_ref()?.iter().any(|load| load.module == name && !load.heeds_blacklist)
+    {
+        return Ok(None);
+    }
     let finding = Finding::fail(name, format!("{name} is blacklisted, so it will not load when the NIC appears"));
-    Some(finding.evidence(place).fix("remove it from the blacklist, and rebuild the initramfs"))
+    Ok(Some(finding.evidence(place).fix("remove it from the blacklist, and rebuild the initramfs")))
 }
 
 fn link(scope: &Scope) -> Outcome {

@@ -45,8 +45,8 @@ impl<'a> Scope<'a> {
         // One that cannot be read might be the exporter.
         self.find("ib_core").and(self.find("ib_uverbs"))?;
         let modules = self.tree.winners().map(|module| (&module.path, &module.exports));
-        let kernel =
-            self.tree.symbols.as_ref().ok().and_then(Option::as_ref).map(|table| (&table.path, &table.exports));
+        let table = self.tree.builtin.contains("ib_uverbs").then(|| self.tree.symbols_for_builtin()).transpose()?;
+        let kernel = table.map(|table| (&table.path, &table.exports));
         let exporter =
             modules.chain(kernel).find(|(_, exports)| PEER_MEMORY_API.iter().all(|it| exports.contains_key(*it)));
         Ok(exporter.map(|(path, _)| path.as_str()))
@@ -87,11 +87,16 @@ fn build(scope: &Scope) -> Outcome {
 
 fn boot(scope: &Scope) -> Outcome {
     let Some(module) = scope.module(PEERMEM)?.filter(|module| is_real(module)) else {
+        // Loading it at boot would make it required, and its lack a failure.
+        if !scope.context.requires(Capability::Peermem) {
+            scope.drivers.autoload.as_ref()?;
+        }
         return Ok(vec![Finding::skip(PEERMEM, "there is no real nvidia-peermem to load")]);
     };
-    let options = scope.options_of(PEERMEM, Some(module));
+    let ways = scope.options_of(PEERMEM, Some(module));
     for key in ["peerdirect_support", "persistent_api_support"].into_iter().filter(|key| module.has_parameter(key)) {
-        if let Some(value) = values(&options, key).next_back().filter(|value| !matches!(*value, "0" | "1")) {
+        let mut given = ways.iter().filter_map(|options| values(options, key).next_back());
+        if let Some(value) = given.find(|value| !matches!(*value, "0" | "1")) {
             let finding =
                 Finding::fail(PEERMEM, format!("with {key}={value}, loading it will fail with 'Invalid argument'"));
             let finding = finding.expected("0 or 1").found(value).evidence("/etc/modprobe.d").fix("correct the option");

@@ -24,7 +24,7 @@ impl<'a> Scope<'a> {
         let directory = &self.tree.directory;
         let finding = match found {
             Lookup::Module(_) | Lookup::Builtin => {
-                let argument = self.argument_listing(&["module_blacklist"], name)?;
+                let argument = self.argument_listing("module_blacklist", name)?;
                 Finding::fail(name, format!("{argument} makes the kernel refuse it: 'Operation not permitted'"))
                     .fix("remove that argument, and regenerate the bootloader's configuration")
             }
@@ -53,7 +53,7 @@ impl<'a> Scope<'a> {
     }
 
     /// A module that DKMS should have made is missing or old because it did not.
-    pub fn following_its_build(&self, finding: Finding, name: &str) -> Finding {
+    fn following_its_build(&self, finding: Finding, name: &str) -> Finding {
         let package = if name.starts_with("nvidia") { "nvidia*" } else { "mlnx*" };
         finding.follows("dkms.build", package).follows("dkms.install", package)
     }

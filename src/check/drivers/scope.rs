@@ -22,19 +22,11 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     /// `None` if the kernel has no modules at all.
-    pub fn of(context: &'a Context<'a>, release: &str) -> Evidence<Option<Self>> {
+    fn of(context: &'a Context<'a>, release: &str) -> Evidence<Option<Self>> {
         let drivers = context.drivers()?;
         let Some(tree) = drivers.trees.get(release).map(Result::as_ref).transpose()? else { return Ok(None) };
-        let bootloader = drivers.bootloader.as_ref().ok().and_then(Option::as_ref);
-        let entries = bootloader.map(|bootloader| bootloader.starting(release)).unwrap_or_default();
-        Ok(Some(Self {
-            context,
-            drivers,
-            modprobe: drivers.modprobe.as_ref()?,
-            tree,
-            linker: Linker::new(tree),
-            entries,
-        }))
+        let (modprobe, entries) = (drivers.modprobe.as_ref()?, drivers.starting(release));
+        Ok(Some(Self { context, drivers, modprobe, tree, linker: Linker::new(tree), entries }))
     }
 
     pub fn target(context: &'a Context<'a>) -> Evidence<Option<Self>> {
@@ -49,16 +41,21 @@ impl<'a> Scope<'a> {
         Ok(self.find(name)?.module())
     }
 
-    /// The kernel argument that lists a module, among several such as `modprobe.blacklist`.
-    pub fn argument_listing(&self, keys: &[&str], name: &str) -> Option<String> {
-        let lists = |key: &&&str| self.entries.iter().any(|entry| entry.modules_in(key).any(|listed| listed == name));
-        keys.iter().find(lists).map(|key| format!("the kernel argument {key}={name}"))
+    /// For a result that rests on what the kernel's arguments do not say.
+    pub fn require_arguments(&self) -> Evidence<()> {
+        Ok(self.drivers.bootloader.as_ref().map(drop)?)
+    }
+
+    /// Names a kernel argument such as `modprobe.blacklist`, if it lists a module.
+    pub fn argument_listing(&self, key: &str, name: &str) -> Option<String> {
+        let lists = self.entries.iter().any(|entry| entry.modules_in(key).any(|listed| listed == name));
+        lists.then(|| format!("the kernel argument {key}={name}"))
     }
 
     /// What keeps udev and systemd-modules-load from loading a module.
     pub fn blacklisting(&self, name: &str) -> Option<String> {
         let rule = self.modprobe.blacklisted(name).map(|rule| rule.place.clone());
-        rule.or_else(|| self.argument_listing(&["modprobe.blacklist"], name))
+        rule.or_else(|| self.argument_listing("modprobe.blacklist", name))
     }
 
     pub fn depmod_command(&self) -> String {
@@ -74,13 +71,10 @@ pub fn on_target(context: &Context, judge: impl Fn(&Scope) -> Outcome) -> Outcom
     Scope::target(context)?.map_or_else(no_kernel, |scope| judge(&scope))
 }
 
-pub fn on_each_kernel(context: &Context, judge: impl Fn(&Scope) -> Outcome) -> Outcome {
-    on_each_release(context, |release| Scope::of(context, release)?.map_or_else(no_kernel, |scope| judge(&scope)))
-}
-
 /// Judges the target kernel, and adds the faults of the others as warnings.
-pub fn on_each_release(context: &Context, judge: impl Fn(&str) -> Outcome) -> Outcome {
+pub fn on_each_kernel(context: &Context, judge: impl Fn(&Scope) -> Outcome) -> Outcome {
     let Some(target) = context.target_release()? else { return no_kernel() };
+    let judge = |release| Scope::of(context, release)?.map_or_else(no_kernel, |scope| judge(&scope));
     let judged = |release| judge(release).unwrap_or_else(|cause| vec![Finding::unreadable(release, &cause)]);
     let mut findings = judged(target);
     for kernel in context.facts.kernels.as_ref()?.iter().filter(|kernel| kernel.release != target) {

@@ -6,6 +6,7 @@ use super::scope::{Scope, on_target};
 use crate::check::{Check, Outcome};
 use crate::model::drivers::PEERMEM;
 use crate::model::drivers::module::Module;
+use crate::model::evidence::Evidence;
 use crate::model::facts::Need;
 use crate::model::finding::Finding;
 use crate::model::report::Stage;
@@ -23,22 +24,28 @@ pub const CHECKS: &[Check] = &[Check {
     run: |context| on_target(context, signatures),
 }];
 
-fn enforcer(scope: &Scope) -> Option<&'static str> {
-    let config = scope.tree.config.as_ref().ok().and_then(Option::as_ref);
+/// Options that make a kernel refuse an unsigned module however it is started.
+const ENFORCING: [&str; 3] = [
+    "CONFIG_MODULE_SIG_FORCE",
+    "CONFIG_LOCK_DOWN_KERNEL_FORCE_INTEGRITY",
+    "CONFIG_LOCK_DOWN_KERNEL_FORCE_CONFIDENTIALITY",
+];
+
+fn enforcer(scope: &Scope) -> Evidence<Option<&'static str>> {
     let given =
         |key, values: &[&str]| scope.entries.iter().any(|it| it.values(key).any(|value| values.contains(&value)));
     if scope.context.policy.profile.secure_boot == Some(true) {
-        Some("Secure Boot")
-    } else if config.is_some_and(|config| config.enabled.contains("CONFIG_MODULE_SIG_FORCE")) {
-        Some("CONFIG_MODULE_SIG_FORCE")
-    } else {
-        let enforced = given("module.sig_enforce", &["", "1"]) || given("lockdown", &["integrity", "confidentiality"]);
-        enforced.then_some("a kernel argument")
+        return Ok(Some("Secure Boot"));
     }
+    if given("module.sig_enforce", &["", "1", "y", "Y", "on"]) || given("lockdown", &["integrity", "confidentiality"]) {
+        return Ok(Some("a kernel argument"));
+    }
+    let config = scope.tree.config.as_ref()?.as_ref();
+    Ok(config.and_then(|config| ENFORCING.into_iter().find(|option| config.enabled.contains(*option))))
 }
 
 fn signatures(scope: &Scope) -> Outcome {
-    let (enforcer, mut findings, mut groups) = (enforcer(scope), Vec::new(), BTreeMap::<_, Vec<&Module>>::new());
+    let (enforcer, mut findings, mut groups) = (enforcer(scope)?, Vec::new(), BTreeMap::<_, Vec<&Module>>::new());
     for (name, module) in scope.judged_modules() {
         match module {
             Ok(module) => groups.entry(module.signer.as_ref()).or_default().push(module),

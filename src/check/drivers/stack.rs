@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::scope::Scope;
 use crate::check::{Check, Context, Outcome};
 use crate::model::bom::Stack;
+use crate::model::drivers::packages::VERBS_LIBRARIES;
 use crate::model::drivers::{RDMA_MODULES, nic_modules};
 use crate::model::evidence::Evidence;
 use crate::model::facts::Need;
@@ -26,17 +27,6 @@ pub const CHECKS: &[Check] = &[Check {
     run: check,
 }];
 
-const VERBS_PACKAGES: [&str; 9] = [
-    "libibverbs1",
-    "libibverbs",
-    "ibverbs-providers",
-    "rdma-core",
-    "librdmacm1",
-    "librdmacm1t64",
-    "librdmacm",
-    "libibumad3",
-    "libibumad",
-];
 const OFED_KERNEL_PACKAGES: [&str; 6] = [
     "mlnx-ofed-kernel-dkms",
     "mlnx-ofed-kernel-modules",
@@ -95,7 +85,7 @@ fn kernel(context: &Context) -> Evidence<Layer> {
 fn userspace(context: &Context) -> Evidence<Layer> {
     let mut layer = Layer::default();
     let Some(packages) = context.packages()? else { return Ok(layer) };
-    for package in VERBS_PACKAGES.iter().filter_map(|name| packages.get(name)) {
+    for package in VERBS_LIBRARIES.iter().filter_map(|name| packages.get(name)) {
         let stack = if is_ofed_version(&package.version) { Stack::Ofed } else { Stack::Inbox };
         layer.add(stack, format!("{} {}", package.name, package.version), &packages.path);
     }

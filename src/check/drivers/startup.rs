@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use super::or_unknown;
 use super::scope::{Scope, no_kernel};
 use crate::check::{Check, Context, Outcome};
-use crate::model::drivers::boot::{setting, values};
+use crate::model::drivers::boot::{Autoload, setting, values};
 use crate::model::drivers::is_stack_module;
 use crate::model::drivers::modprobe::{Modprobe, Verb};
 use crate::model::drivers::module::{Module, canonical, name_of_file};
-use crate::model::drivers::tree::Lookup;
+use crate::model::drivers::tree::{Indexed, Lookup};
 use crate::model::evidence::Evidence;
 use crate::model::facts::Need;
 use crate::model::finding::Finding;
@@ -43,20 +43,16 @@ pub const CHECKS: &[Check] = &[
 impl Scope<'_> {
     /// What loads a module at boot, or else why nothing does.
     pub fn loader_of(&self, name: &str, module: &Module) -> Evidence<Result<String, String>> {
-        let listed =
-            self.drivers.autoload.as_ref()?.iter().map(|it| (it.module.clone(), it.place.as_str(), it.heeds_blacklist));
-        let arguments = self.entries.iter().flat_map(|entry| entry.modules_in("modules_load"));
+        let brings_it = |entry: &Indexed| {
+            entry.needs.iter().chain([&entry.path]).any(|path| self.tree.absolute(path) == module.path)
+        };
         let mut blocked = None;
-        for (asked, place, heeds_blacklist) in listed.chain(arguments.map(|it| (it, "a kernel argument", true))) {
-            let inserts = self.modprobe.plan(&asked).inserts;
-            let mut files = inserts
-                .iter()
-                .filter_map(|(file, _)| self.tree.indexed(file))
-                .flat_map(|it| it.needs.iter().chain([&it.path]));
-            if files.any(|path| self.tree.absolute(path) == module.path) {
+        for Autoload { module: asked, place, heeds_blacklist } in self.drivers.asked_at_boot(&self.entries)? {
+            if self.modprobe.plan(&asked).inserts.iter().filter_map(|(file, _)| self.tree.indexed(file)).any(brings_it)
+            {
                 match self.blacklisting(&asked).filter(|_| heeds_blacklist) {
                     Some(blacklist) => blocked = Some(format!("{place} lists it, but {blacklist} blacklists it")),
-                    None => return Ok(Ok(place.into())),
+                    None => return Ok(Ok(place)),
                 }
             }
         }
@@ -64,25 +60,33 @@ impl Scope<'_> {
             other.values("alias").any(|alias| alias.starts_with("pci:") || alias.starts_with("auxiliary:"))
                 && name_of_file(&other.path).is_some_and(|file| self.blacklisting(&file).is_none())
         };
-        let needs_it = |other: &Module| {
-            self.linker.dependencies(other).is_ok_and(|all| all.iter().any(|it| it.path == module.path))
-        };
-        if self.tree.winners().any(|other| (other.path == module.path || needs_it(other)) && for_a_device(other)) {
+        if self
+            .tree
+            .winners()
+            .any(|other| self.tree.entry_of(&other.path).is_some_and(brings_it) && for_a_device(other))
+        {
             return Ok(Ok("udev, when its device appears".into()));
         }
         if is_stack_module(name) && !name.starts_with("nvidia") && self.drivers.units.as_ref()?.starts("openibd") {
             return Ok(Ok("openibd".into()));
         }
+        self.require_arguments()?;
         let softdep =
             self.modprobe.rules.iter().find(|rule| rule.verb == Verb::Softdep && canonical(&rule.rest).contains(name));
         let softdep = softdep.map(|rule| format!("only the softdep at {} names it, which fires too early", rule.place));
         Ok(Err(blocked.or(softdep).unwrap_or_else(|| "nothing asks for it".into())))
     }
 
-    /// The options that a module would be inserted with, in order.
-    pub fn options_of(&self, name: &str, module: Option<&Module>) -> Vec<String> {
-        let from_arguments = self.entries.first().into_iter().flat_map(|entry| entry.options_of(name));
-        configured(self.modprobe, name, module).into_iter().chain(from_arguments).collect()
+    /// The options that a module would be inserted with, in order, for each way in which the kernel may start.
+    pub fn options_of(&self, name: &str, module: Option<&Module>) -> Vec<Vec<String>> {
+        self.with_arguments(name, configured(self.modprobe, name, module))
+    }
+
+    fn with_arguments(&self, name: &str, configured: Vec<String>) -> Vec<Vec<String>> {
+        if self.entries.is_empty() {
+            return vec![configured];
+        }
+        self.entries.iter().map(|entry| configured.iter().cloned().chain(entry.options_of(name)).collect()).collect()
     }
 }
 
@@ -98,8 +102,10 @@ fn configured(modprobe: &Modprobe, name: &str, module: Option<&Module>) -> Vec<S
 
 /// A stated requirement cannot be met where there is no kernel to load anything.
 fn with_target(context: &Context, is_asked: bool, judge: impl Fn(&Scope) -> Vec<Finding>) -> Outcome {
+    if !is_asked {
+        return Ok(Vec::new());
+    }
     match Scope::target(context)? {
-        _ if !is_asked => Ok(Vec::new()),
         Some(scope) => Ok(judge(&scope)),
         None if context.policy.names_a_kernel() => no_kernel(),
         None => Ok(vec![
@@ -162,16 +168,20 @@ fn option(scope: &Scope, name: &str, wanted: &str) -> Evidence<Finding> {
             .evidence(&module.path)
             .fix("correct the option's name, or install a release of the module that has it"));
     }
-    match values(&scope.options_of(name, found.module()), key).next_back() {
-        Some(given) if given == value => {}
-        Some(given) => return Ok(fail(format!("{name} would get {key}={given}")).found(format!("{key}={given}"))),
-        None => return Ok(fail(format!("{name} would be loaded without {wanted}")).found("not set")),
+    scope.require_arguments()?;
+    // What it gets in place of the value, on the first way of starting that does not give that.
+    let instead = |ways: Vec<Vec<String>>| {
+        let mut given = ways.iter().map(|options| values(options, key).next_back());
+        given.find(|given| *given != Some(value)).map(|given| given.map(|given| format!("{key}={given}")))
+    };
+    match instead(scope.options_of(name, found.module())) {
+        None => {}
+        Some(Some(given)) => return Ok(fail(format!("{name} would get {given}")).found(given)),
+        Some(None) => return Ok(fail(format!("{name} would be loaded without {wanted}")).found("not set")),
     }
-    let by_argument = scope.entries.iter().any(|entry| entry.options_of(name).any(|option| setting(&option).0 == key));
     if let Some((initramfs, module)) = scope.drivers.initramfs.as_ref()?.as_ref().zip(found.module())
         && name_of_file(&module.path).is_some_and(|file| initramfs.names.contains(&file))
-        && !by_argument
-        && values(&configured(&initramfs.modprobe, name, Some(module)), key).next_back() != Some(value)
+        && instead(scope.with_arguments(name, configured(&initramfs.modprobe, name, Some(module)))).is_some()
     {
         return Ok(fail(format!("the initramfs holds {name}, and would load it without {wanted}"))
             .evidence(&initramfs.path)

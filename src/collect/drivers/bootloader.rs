@@ -83,8 +83,12 @@ fn fragments(image: &Image, partition: &str) -> Evidence<Vec<Fragment>> {
                 lines(&path, &text).filter_map(|(line, _)| line.split_once([' ', '\t'])).filter(|(it, _)| *it == key);
             values.map(|(_, value)| value.trim()).collect::<Vec<_>>().join(" ")
         };
-        let script = format!("linux {} {}\ninitrd {}", key("linux"), key("options").replace(';', "\\;"), key("initrd"));
-        fragments.push(Fragment { title: key("title"), id: file_name(&path).trim_end_matches(".conf").into(), script });
+        let commands = [format!("linux {} {}", key("linux"), key("options")), format!("initrd {}", key("initrd"))];
+        fragments.push(Fragment {
+            title: key("title"),
+            id: file_name(&path).trim_end_matches(".conf").into(),
+            commands,
+        });
     }
     fragments.sort_by(|a, b| natural(&b.id, &a.id));
     Ok(fragments)
@@ -119,8 +123,9 @@ pub fn files(image: &Image, kernel: &Kernel, bootloader: Option<&Bootloader>) ->
     let usual = [format!("/boot/initrd.img-{release}"), format!("/boot/initramfs-{release}.img")];
 
     let entries = bootloader.map(|bootloader| bootloader.starting(release)).unwrap_or_default();
-    // Microcode comes first on an initrd line.
-    let named = entries.iter().find_map(|entry| entry.initrds.last());
+    // Microcode comes before it on an initrd line, and an overlay after.
+    let named =
+        entries.iter().find_map(|it| it.initrds.iter().rfind(|path| path.contains(release)).or(it.initrds.last()));
     let (found, expected) = match named {
         Some(path) => (locate(image, path)?, Some(path.clone())),
         None if !entries.is_empty() || !unified.is_empty() => (None, None),

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::image::Image;
+use crate::image::{Image, MAX_TEXT};
 use crate::model::evidence::{Evidence, Unreadable};
+use crate::model::quantity::Size;
 use crate::model::text::glob;
 
 /// Where kmod, systemd and udev look, the strongest first. /run does not outlive a boot.
@@ -25,10 +26,14 @@ pub fn drop_ins(image: &Image, directories: &[String], suffix: &str) -> Evidence
         }
         require_few(directory, paths.len())?;
     }
-    let mut files = Vec::new();
+    let (mut files, mut size) = (Vec::new(), 0);
     for path in paths.into_values() {
-        if !image.is_directory(&path)? {
-            files.extend(image.read_text(&path)?.map(|text| (path, text)));
+        if !image.is_directory(&path)?
+            && let Some(text) = image.read_text(&path)?
+        {
+            size += text.len();
+            require_small(&path, size)?;
+            files.push((path, text));
         }
     }
     Ok(files)
@@ -51,6 +56,12 @@ pub fn expand(image: &Image, pattern: &str) -> Evidence<Vec<String>> {
 
 fn require_few(place: &str, files: usize) -> Evidence<()> {
     if files > MAX_FILES { Err(Unreadable::new(place, format!("it has more than {MAX_FILES} files"))) } else { Ok(()) }
+}
+
+/// Many names can lead to one large file, so the limit on a file is also that on a set of them.
+pub fn require_small(place: &str, bytes: usize) -> Evidence<()> {
+    let cause = || format!("with the files of its kind, it is larger than the limit of {}", Size(MAX_TEXT));
+    if bytes as u64 > MAX_TEXT { Err(Unreadable::new(place, cause())) } else { Ok(()) }
 }
 
 /// Each line that is neither blank nor a comment, trimmed, with its `file:line`.

@@ -88,7 +88,7 @@ fn weak_build(image: &Image, name: &str, version: &str, kernel: &Kernel) -> Evid
     Ok(None)
 }
 
-pub fn failure(log: &str, text: &str) -> FailedBuild {
+fn failure(log: &str, text: &str) -> FailedBuild {
     // The compiler's command lines say "error" too, as in -Werror, but never with a colon after a blank.
     static CAUSES: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         [r"(?m)(^|: )(fatal )?error: |^(ERROR|FATAL): |^configure: error", r"\*\*\* |Error!|[Ee]rror:"]

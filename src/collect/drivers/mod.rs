@@ -29,9 +29,8 @@ use crate::image::Image;
 use crate::model::drivers::boot::BootFiles;
 use crate::model::drivers::depmod::Depmod;
 use crate::model::drivers::modprobe::Modprobe;
-use crate::model::drivers::module::canonical;
 use crate::model::drivers::tree::ModuleTree;
-use crate::model::drivers::{Drivers, nic_modules, stack_modules};
+use crate::model::drivers::{Drivers, nic_modules, stack_modules, stated_modules};
 use crate::model::evidence::{Evidence, not_collected};
 use crate::model::facts::Facts;
 use crate::model::kernel::Kernel;
@@ -54,8 +53,8 @@ pub fn read(image: &Image, policy: &Policy, facts: &Facts) -> Drivers {
     let read_the_rest = || {
         let (modprobe, depmod) = (modprobe(image), depmod(image));
         let services = policy.boot().into_iter().flat_map(|boot| boot.services.keys().cloned());
-        let units =
-            units::read(image, services.chain(memlock::SERVICES.into_iter().chain(["openibd"]).map(String::from)));
+        let judged = memlock::SERVICES.into_iter().chain(["openibd", autoload::LOADER]);
+        let units = units::read(image, services.chain(judged.map(String::from)));
         let packages = facts.packages.as_ref().ok().and_then(Option::as_ref);
         let loader = Loader::new(image, facts.arch());
         Drivers {
@@ -92,8 +91,7 @@ fn trees(
     let mut wanted = stack_modules(policy.profile.nic_driver());
     // data_direct is judged whatever the NIC.
     wanted.extend(nic_modules("mlx5"));
-    let named = policy.boot().into_iter().flat_map(|boot| boot.modules.iter().chain(boot.module_options.keys()));
-    wanted.extend(named.map(|name| canonical(name)));
+    wanted.extend(stated_modules(policy));
     let read = |release, directory| {
         let (modprobe, depmod) = (modprobe.as_ref()?, depmod.as_ref()?);
         tree::read(image, &tree::Request { release, directory, wanted: &wanted, modprobe, depmod })

@@ -1,6 +1,6 @@
 //! Reads one kernel module.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Seek};
 
 use object::read::elf::Sym;
@@ -17,6 +17,8 @@ use crate::model::evidence::{Evidence, Unreadable};
 /// The most that a compressed module may unpack to. An uncompressed one is never held whole.
 pub const MAX_UNPACKED: u64 = 256 << 20;
 const MAX_SYMBOLS: usize = 100_000;
+/// One for each kind of export. Sections can overlap, so the file's size does not bound their sum.
+const MAX_CRC_TABLES: usize = 5;
 
 pub fn read(image: &Image, path: &str) -> Evidence<Option<Module>> {
     let Some(source) = image.open(path)? else { return Ok(None) };
@@ -54,7 +56,7 @@ pub fn parse<'a>(path: &str, data: impl ReadRef<'a>) -> Parsed<Module> {
 }
 
 fn add_symbols<'a>(file: &Elf<'a, impl ReadRef<'a>>, module: &mut Module) -> Parsed<()> {
-    let (endian, mut crcs) = (file.endian, HashMap::new());
+    let (endian, mut crcs, mut tables) = (file.endian, HashMap::new(), HashSet::new());
     for symbol in file.symbols(elf::SHT_SYMTAB)? {
         let (section, value) = (usize::from(symbol.entry.st_shndx(endian).0), symbol.entry.st_value(endian));
         if symbol.entry.is_undefined(endian) {
@@ -69,6 +71,9 @@ fn add_symbols<'a>(file: &Elf<'a, impl ReadRef<'a>>, module: &mut Module) -> Par
             // Before Linux 5.19 the symbol is the CRC; since then it is the CRC's place in a section.
             let crc = match symbol.entry.is_absolute(endian) {
                 true => Some(value as u32),
+                false if tables.insert(section) && tables.len() > MAX_CRC_TABLES => {
+                    return Err(damaged("its CRCs are in too many sections"));
+                }
                 false => word(endian, file.content_at(section)?, value as usize),
             };
             crcs.insert(name, crc);

@@ -8,6 +8,7 @@ use crate::image::{Image, Kind};
 use crate::model::drivers::soft_roce::{SoftRoce, adds_link, words};
 use crate::model::drivers::units::Units;
 use crate::model::evidence::{Evidence, Unreadable};
+use crate::model::text::file_name;
 
 /// Programs that are run if they are executable.
 const HOOKS: [&str; 7] = [
@@ -60,7 +61,9 @@ impl Search<'_> {
     }
 
     fn paths(&mut self, patterns: &[&str]) -> Vec<String> {
-        patterns.iter().flat_map(|pattern| self.readable(expand(self.image, pattern))).collect()
+        let is_debian = self.readable(self.image.exists("/etc/debian_version"));
+        let paths = patterns.iter().flat_map(|pattern| self.readable(expand(self.image, pattern)));
+        paths.filter(|path| !(is_debian && is_passed_over(path))).collect()
     }
 
     fn files(&mut self, patterns: &[&str]) -> Vec<(String, String)> {
@@ -131,6 +134,12 @@ impl Search<'_> {
         }
         self.seen.insert(path.into())
     }
+}
+
+/// Debian's run-parts and cron leave out a name with anything else in it, such as `rxe.sh`.
+fn is_passed_over(path: &str) -> bool {
+    ["/etc/network/if-", "/etc/cron.d/"].iter().any(|start| path.starts_with(start))
+        && !file_name(path).chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
 }
 
 /// Nothing for a file that is no script, or that could not be run.

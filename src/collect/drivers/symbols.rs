@@ -37,7 +37,7 @@ pub fn exports(image: &Image, directory: &str, release: &str) -> Evidence<Option
     Ok((!table.exports.is_empty()).then_some(table))
 }
 
-pub fn symvers(path: &str, text: &str) -> Evidence<KernelSymbols> {
+fn symvers(path: &str, text: &str) -> Evidence<KernelSymbols> {
     let mut table = KernelSymbols { path: path.into(), has_crcs: true, ..KernelSymbols::default() };
     for (line, number) in text.lines().zip(1..) {
         let mut fields = line.split('\t');

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::conf::{drop_ins, everywhere};
+use super::conf::{drop_ins, everywhere, require_small};
 use crate::image::{Image, NULL_DEVICE};
 use crate::model::drivers::units::{Setting, Unit, Units, full_name};
 use crate::model::evidence::{Evidence, Unreadable};
@@ -11,6 +11,26 @@ use crate::model::text::file_name;
 const MAX_UNITS: usize = 20_000;
 /// What every ordinary boot reaches.
 const TARGETS: [&str; 6] = ["default", "multi-user", "basic", "sysinit", "sockets", "timers"];
+/// How the names of targets start that no ordinary boot reaches.
+const OTHER_TARGETS: [&str; 15] = [
+    "shutdown",
+    "reboot",
+    "soft-reboot",
+    "poweroff",
+    "halt",
+    "kexec",
+    "final",
+    "umount",
+    "suspend",
+    "hibernate",
+    "hybrid-sleep",
+    "sleep",
+    "rescue",
+    "emergency",
+    "system-update",
+];
+/// systemd takes no longer name.
+const MAX_NAME: usize = 255;
 
 struct Reader<'a> {
     image: &'a Image,
@@ -32,15 +52,18 @@ pub fn read(image: &Image, asked: impl IntoIterator<Item = String>) -> Evidence<
     let mut units = Units::default();
     let mut pending: Vec<_> = TARGETS.iter().map(|target| format!("{target}.target")).collect();
     pending.extend(reader.enabled_by_the_administrator()?);
-    let mut seen = BTreeSet::new();
+    let (mut seen, mut size) = (BTreeSet::new(), 0);
     while let Some(name) = pending.pop() {
-        if !seen.insert(name.clone()) {
+        if name.len() > MAX_NAME || !seen.insert(name.clone()) {
             continue;
         }
         if seen.len() > MAX_UNITS {
             return Err(Unreadable::new("/etc/systemd/system", format!("more than {MAX_UNITS} units start at boot")));
         }
         let unit = reader.unit(&name)?;
+        // A template is held once for each instance, and a drop-in once for each unit.
+        size += unit.iter().flat_map(|unit| &unit.settings).map(|it| it.value.len() + it.place.len()).sum::<usize>();
+        require_small("/etc/systemd/system", size)?;
         if unit.as_ref().is_none_or(|unit| !unit.masked) {
             pending.extend(reader.pulled_in(&name, unit.as_ref())?);
             units.started.extend(unit.is_some().then(|| name.clone()));
@@ -65,8 +88,7 @@ impl Reader<'_> {
     /// Whatever `systemctl enable` has linked, and init scripts that have no unit.
     fn enabled_by_the_administrator(&self) -> Evidence<Vec<String>> {
         let is_a_list = |name: &str| name.ends_with(".wants") || name.ends_with(".requires");
-        let is_at_boot =
-            |name: &str| !["shutdown", "suspend", "hibernate", "sleep", "rescue"].iter().any(|it| name.contains(it));
+        let is_at_boot = |name: &str| !OTHER_TARGETS.iter().any(|target| name.starts_with(target));
         let lists =
             self.names.iter().filter(|(name, _)| is_a_list(name) && is_at_boot(name)).flat_map(|(_, paths)| paths);
         let mut names = Vec::new();

@@ -5,10 +5,11 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::conf::{drop_ins, expand, lines};
+use super::conf::{drop_ins, expand};
 use super::loader::Loader;
 use crate::collect::kernels::first_existing;
 use crate::image::{Image, MAX_TEXT};
+use crate::model::drivers::fields;
 use crate::model::drivers::library::{Cuda, DAEMONS, Daemon, Library, Program, Provider, Sharp, Verbs};
 use crate::model::evidence::{Evidence, Unreadable, not_collected};
 use crate::model::packages::Packages;
@@ -39,8 +40,8 @@ pub fn verbs(image: &Image, loader: &Loader, nic_driver: &str) -> Evidence<Optio
 
     let mut providers = BTreeMap::new();
     for (path, text) in drop_ins(image, std::slice::from_ref(&config), "")? {
-        for (line, _) in lines(&path, &text) {
-            let ["driver", named, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
+        for line in text.split('\n') {
+            let ["driver", named, ..] = fields(line)[..] else { continue };
             // A name may also be a library's path without its suffix.
             let stem = if named.starts_with('/') { named.to_owned() } else { format!("lib{named}") };
             let (name, file) = (file_name(&stem).trim_start_matches("lib").to_owned(), format!("{stem}{suffix}"));

@@ -1,23 +1,9 @@
 //! The packages whose movement breaks a GPU image.
 
 use crate::model::bom::Bom;
+pub use crate::model::drivers::packages::is_verbs;
 use crate::model::requirement::Requirement;
 use crate::model::version::major;
-
-const VERBS: [&str; 8] = [
-    "libibverbs1",
-    "ibverbs-providers",
-    "librdmacm1",
-    "librdmacm1t64",
-    "rdma-core",
-    "libibumad3",
-    "libibmad5",
-    "ibverbs-utils",
-];
-
-pub fn is_verbs(name: &str) -> bool {
-    VERBS.contains(&name)
-}
 
 /// NVIDIA's other packages have versions of their own, far below the driver's branch numbers.
 pub fn is_driver(name: &str, version: &str) -> bool {

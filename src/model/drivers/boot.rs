@@ -6,6 +6,20 @@ use super::modprobe::Modprobe;
 use super::module::{Module, canonical};
 use crate::model::evidence::Evidence;
 
+/// Keys that may be given several times, each of which counts.
+const ADDITIVE: [&str; 10] = [
+    "console",
+    "pci",
+    "hugepagesz",
+    "hugepages",
+    "memmap",
+    "iommu",
+    "intel_iommu",
+    "amd_iommu",
+    "modprobe.blacklist",
+    "rd.driver.blacklist",
+];
+
 #[derive(Debug, Clone, Default)]
 pub struct Bootloader {
     pub path: String,
@@ -35,6 +49,16 @@ impl Bootloader {
 }
 
 impl Entry {
+    /// Whether an argument is given, and no later one takes it back.
+    pub fn gives(&self, argument: &str) -> bool {
+        let (key, wanted) = setting(argument);
+        if !ADDITIVE.contains(&canonical(key).as_str()) {
+            return self.values(key).next_back() == Some(wanted);
+        }
+        let given = || self.values(key).flat_map(|value| value.split(','));
+        wanted.split(',').all(|part| given().rfind(|other| switch(other) == switch(part)) == Some(part))
+    }
+
     /// The values that a kernel argument is given, in order. A bare flag has an empty one.
     pub fn values(&self, key: &str) -> impl DoubleEndedIterator<Item = &str> {
         values(&self.arguments, key)
@@ -50,6 +74,13 @@ impl Entry {
         let dotted = self.arguments.iter().filter_map(|argument| argument.split_once('.'));
         dotted.filter(move |(name, _)| canonical(name) == module).map(|(_, option)| option.to_owned())
     }
+}
+
+/// What one item of a list turns on or off: the same for `on` and `off`, `pt` and `nopt`, `realloc=on` and
+/// `realloc=off`.
+fn switch(item: &str) -> &str {
+    let bare = ["on", "off"].iter().find_map(|state| item.strip_suffix(state)).unwrap_or(item);
+    bare.strip_prefix("no").unwrap_or(bare).trim_end_matches(['=', '_'])
 }
 
 /// The values of a key among `key=value` words, where `-` and `_` in a key are alike.
@@ -95,6 +126,9 @@ pub struct KernelImage {
 pub struct Initramfs {
     pub path: String,
     pub members: usize,
+    pub has_init: bool,
+    /// Only dracut's reads the kernel arguments that start with `rd.`.
+    pub is_dracuts: bool,
     /// The names of all its module files.
     pub names: BTreeSet<String>,
     /// The GPU and RDMA modules that it would load, by the name of the file.

@@ -11,8 +11,8 @@ pub struct Depmod {
 
 impl Depmod {
     pub fn add(&mut self, text: &str) {
-        for line in text.replace("\\\n", "").lines() {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
+        for line in text.replace("\\\n", "").split('\n') {
+            match super::fields(line)[..] {
                 ["search", ref directories @ ..] => self.search.extend(directories.iter().map(|it| it.to_string())),
                 ["exclude", ref directories @ ..] => self.excluded.extend(directories.iter().map(|it| it.to_string())),
                 ["override", module, kernel, directory, ..] => {

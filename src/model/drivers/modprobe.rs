@@ -6,6 +6,8 @@ use crate::model::text::{file_name, glob};
 /// How deep install commands may call modprobe again.
 const MAX_DEPTH: usize = 8;
 const MAX_CALLS: usize = 64;
+/// Each call may repeat the options that it was given.
+const MAX_OPTIONS: usize = 1000;
 
 #[derive(Debug, Clone, Default)]
 pub struct Modprobe {
@@ -53,7 +55,7 @@ impl Modprobe {
                 line.pop();
                 line.push_str(lines.next().map_or("", |(next, _)| next));
             }
-            let mut words = line.split([' ', '\t']).filter(|word| !word.is_empty());
+            let mut words = super::fields(&line).into_iter();
             let verb = match words.next() {
                 Some("alias") => Verb::Alias,
                 Some("blacklist") => Verb::Blacklist,
@@ -93,6 +95,9 @@ impl Modprobe {
     }
 
     fn request<'a>(&'a self, name: &str, options: Vec<String>, direct: bool, depth: usize, plan: &mut Plan<'a>) {
+        if plan.calls > MAX_CALLS {
+            return;
+        }
         let mut aliases = self.matching(Verb::Alias, name).take(MAX_CALLS).peekable();
         if aliases.peek().is_none() {
             return self.insert(name, options, direct, depth, plan);
@@ -124,7 +129,7 @@ impl Modprobe {
                         true => options.clone(),
                         false => vec![word.clone()],
                     };
-                    let options: Vec<_> = call.options.iter().flat_map(pass_on).collect();
+                    let options: Vec<_> = call.options.iter().flat_map(pass_on).take(MAX_OPTIONS).collect();
                     for module in &call.modules {
                         self.request(module, options.clone(), call.ignores_install, depth + 1, plan);
                     }
@@ -136,7 +141,7 @@ impl Modprobe {
     }
 
     fn options(&self, name: &str) -> Vec<String> {
-        self.matching(Verb::Options, name).flat_map(|rule| crate::model::drivers::boot::words(&rule.rest)).collect()
+        self.matching(Verb::Options, name).flat_map(|rule| super::boot::words(&rule.rest)).collect()
     }
 }
 
@@ -146,6 +151,7 @@ pub struct Call {
     pub modules: Vec<String>,
     options: Vec<String>,
     ignores_install: bool,
+    pub heeds_blacklist: bool,
 }
 
 impl Call {
@@ -161,12 +167,18 @@ impl Call {
         let has = |short: char, long: &str| {
             flags.iter().any(|flag| flag == long || (!flag.starts_with("--") && flag.contains(short)))
         };
-        if words.is_empty() || has('r', "--remove") || has('n', "--dry-run") {
+        let idle = [('r', "--remove"), ('n', "--dry-run"), ('D', "--show-depends"), ('R', "--resolve-alias")];
+        if words.is_empty() || idle.iter().any(|(short, long)| has(*short, long)) {
             return None;
         }
         let options = if has('a', "--all") { Vec::new() } else { words.split_off(1) };
         let modules = words.iter().map(|word| canonical(word)).collect();
-        Some(Self { modules, options, ignores_install: has('i', "--ignore-install") })
+        Some(Self {
+            modules,
+            options,
+            ignores_install: has('i', "--ignore-install"),
+            heeds_blacklist: has('b', "--use-blacklist"),
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::modprobe::{Modprobe, Plan, Rule};
 use super::module::{Export, Module, canonical};
-use crate::model::evidence::{Evidence, not_collected};
+use crate::model::evidence::{Evidence, Unreadable, not_collected};
 
 /// By the canonical name of the file.
 pub type Index = BTreeMap<String, Indexed>;
@@ -94,6 +94,13 @@ impl ModuleTree {
             Some(file) => Ok(file.as_ref()?.as_ref()),
             None => not_collected(&self.absolute(path)),
         }
+    }
+
+    /// What vmlinux exports, which is all that can be seen of a driver that is built in.
+    pub fn symbols_for_builtin(&self) -> Evidence<&KernelSymbols> {
+        let absent =
+            || Unreadable::new(self.absolute("build/Module.symvers"), "the driver is built in, and this is not there");
+        self.symbols.as_ref()?.as_ref().ok_or_else(absent)
     }
 
     /// The modules that were read and that the index leads to.

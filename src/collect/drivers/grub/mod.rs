@@ -26,7 +26,7 @@ type World = BTreeMap<Rc<str>, Rc<str>>;
 pub struct Fragment {
     pub title: String,
     pub id: String,
-    pub script: String,
+    pub commands: [String; 2],
 }
 
 #[derive(Default)]
@@ -52,7 +52,9 @@ struct Machine<'a> {
 /// `environment` is what grubenv holds.
 pub fn run(text: &str, environment: &BTreeMap<String, String>, fragments: &[Fragment]) -> Result<Menu, String> {
     let program = script::parse(text)?;
-    let fragments = fragments.iter().map(|fragment| Ok((fragment, script::parse(&fragment.script)?)));
+    let fragments = fragments
+        .iter()
+        .map(|it| Ok((it, it.commands.iter().map(|line| script::single(line)).collect::<Result<_, _>>()?)));
     let fragments = fragments.collect::<Result<Vec<_>, String>>()?;
     let mut machine = Machine { fragments: &fragments, decisive: ["default", LINUX, INITRD].into(), steps: 0 };
     machine.note_decisive(&program);
@@ -103,11 +105,15 @@ impl<'a> Machine<'a> {
                         body,
                     }));
                 }
-                Statement::Command(words) => worlds.iter_mut().for_each(|world| command(&expand(words, world), world)),
+                Statement::Command(words) => {
+                    for world in &mut worlds {
+                        command(&self.expand(words, world)?, world);
+                    }
+                }
                 Statement::If(branches) => worlds = self.branch(branches, worlds, items)?,
                 Statement::Block(words, _) if keyword(words) == "function" => {}
                 Statement::Block(words, body) => {
-                    let arguments = expand(words, &worlds[0]);
+                    let arguments = self.expand(words, &worlds[0])?;
                     let id = arguments.iter().skip_while(|word| *word != "--id").nth(1).map(String::as_str);
                     let id =
                         id.or_else(|| arguments.iter().find_map(|word| word.strip_prefix("--id="))).map(String::from);
@@ -124,6 +130,13 @@ impl<'a> Machine<'a> {
         if self.steps > MAX_STEPS { Err(format!("it takes more than {MAX_STEPS} steps to run")) } else { Ok(()) }
     }
 
+    /// A short line can expand to megabytes, so each KiB of it is a step.
+    fn expand(&mut self, words: &[Word], world: &World) -> Result<Vec<String>, String> {
+        let expanded = expand(words, world);
+        self.step(expanded.iter().map(String::len).sum::<usize>() / 1024)?;
+        Ok(expanded)
+    }
+
     fn branch(
         &mut self,
         branches: &'a [(Vec<Word>, Vec<Statement>)],
@@ -133,9 +146,12 @@ impl<'a> Machine<'a> {
         let mut done = Vec::new();
         for (condition, body) in branches {
             self.step(waiting.len())?;
-            let may_be = |outcome, world: &World| holds(&expand(condition, world)).is_none_or(|holds| holds == outcome);
-            let entering: Vec<_> = waiting.iter().filter(|world| may_be(true, world)).cloned().collect();
-            waiting.retain(|world| may_be(false, world));
+            let mut entering = Vec::new();
+            for world in std::mem::take(&mut waiting) {
+                let outcome = holds(&self.expand(condition, &world)?);
+                entering.extend((outcome != Some(false)).then(|| world.clone()));
+                waiting.extend((outcome != Some(true)).then_some(world));
+            }
             if !entering.is_empty() {
                 done.extend(self.run(body, entering, items)?);
                 done = self.merge(done)?;
@@ -200,7 +216,8 @@ fn entry(title: &str, world: &World) -> Entry {
         title: title.into(),
         kernel: arguments.next().and_then(plain),
         release: None,
-        arguments: arguments.collect(),
+        // What follows `--` is for init.
+        arguments: arguments.take_while(|argument| argument != "--").collect(),
         initrds,
     }
 }

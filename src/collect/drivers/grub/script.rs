@@ -29,6 +29,17 @@ pub fn parse(text: &str) -> Result<Vec<Statement>, String> {
     }
 }
 
+/// One command, in which `;`, `#` and braces are only text.
+pub fn single(line: &str) -> Result<Statement, String> {
+    let (mut words, mut input) = (Vec::new(), line.chars().peekable());
+    while input.peek().is_some() {
+        words.push(word(&mut input, "")?);
+        input.next();
+    }
+    words.retain(|word| !word.is_empty());
+    Ok(Statement::Command(words))
+}
+
 /// The first word, if it is plain text.
 pub fn keyword(words: &[Word]) -> &str {
     match words.first().map(Vec::as_slice) {
@@ -87,7 +98,7 @@ fn commands(text: &str) -> Result<Vec<Vec<Word>>, String> {
             }
             _ if next.is_whitespace() => drop(input.next()),
             _ => {
-                words.extend(Some(word(&mut input)?).filter(|word| !word.is_empty()));
+                words.extend(Some(word(&mut input, ";{}")?).filter(|word| !word.is_empty()));
                 if matches!(keyword(&words), "then" | "else" | "do") {
                     commands.push(std::mem::take(&mut words));
                 }
@@ -99,9 +110,10 @@ fn commands(text: &str) -> Result<Vec<Vec<Word>>, String> {
     Ok(commands)
 }
 
-fn word(input: &mut Peekable<Chars>) -> Result<Word, String> {
+/// It ends at a blank or at one of `ends`.
+fn word(input: &mut Peekable<Chars>, ends: &str) -> Result<Word, String> {
     let (mut word, mut quote) = (Word::new(), None);
-    while let Some(next) = input.next_if(|c| quote.is_some() || !(c.is_whitespace() || ";{}".contains(*c))) {
+    while let Some(next) = input.next_if(|c| quote.is_some() || !(c.is_whitespace() || ends.contains(*c))) {
         let text = match (next, quote) {
             ('\'' | '"', None) => {
                 quote = Some(next);

@@ -1,10 +1,13 @@
 //! An initramfs: cpio archives one after another, each compressed or not, read once as a stream.
 
+mod links;
+
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 
 use cpio::NewcReader;
 
+use self::links::{Links, plain};
 use super::{index, module};
 use crate::image::decompress::{self, Compression};
 use crate::image::{Image, MAX_TEXT, read_bounded};
@@ -20,6 +23,7 @@ const MAX_UNPACKED: u64 = 2 << 30;
 const MAX_MEMBERS: usize = 200_000;
 /// A member's header and name.
 const MAX_HEADER: u64 = 16 << 10;
+const MAX_CONF: u64 = 1 << 20;
 const BUFFER: usize = 128 << 10;
 
 pub fn read(image: &Image, path: &str, release: &str) -> Evidence<Option<Initramfs>> {
@@ -42,7 +46,7 @@ pub fn parse(path: &str, release: &str, mut input: impl BufRead) -> Evidence<Ini
 
 /// The release, and the path below its directory.
 fn below_modules(name: &str) -> Option<(&str, &str)> {
-    name.strip_prefix("usr/").unwrap_or(name).strip_prefix("lib/modules/")?.split_once('/')
+    name.strip_prefix("lib/modules/")?.split_once('/')
 }
 
 #[derive(Default)]
@@ -50,15 +54,12 @@ struct Scan<'a> {
     found: Initramfs,
     release: &'a str,
     unpacked: u64,
-    /// By path below the kernel's directory. A later member replaces an earlier one.
+    /// By path. dracut keeps weak-updates as links into other kernels' directories, so those are here too.
     modules: BTreeMap<String, Evidence<Module>>,
-    /// By their whole path below lib/modules. dracut keeps weak-updates as links into other kernels' directories.
-    borrowed: BTreeMap<String, Evidence<Module>>,
-    /// The links among this kernel's modules, each with what its target ends in.
-    links: BTreeMap<String, String>,
+    /// The place and the text of each `.conf` file, by path.
+    settings: BTreeMap<String, (String, String)>,
+    links: Links,
     index: Option<Index>,
-    /// By the file's name, and then by whether it is outside /etc.
-    modprobe: BTreeMap<(String, bool), (String, String)>,
 }
 
 impl Scan<'_> {
@@ -106,7 +107,11 @@ impl Scan<'_> {
         self.count(size + used)?;
         let mut content = input.take(size);
         let name = entry.name().trim_start_matches(['.', '/']);
+        self.found.has_init |= name == "init";
+        self.found.is_dracuts |= plain(name).starts_with("lib/dracut/");
         match entry.mode() & libc::S_IFMT {
+            // A hard link has its content only under its last name.
+            libc::S_IFREG if size == 0 && entry.nlink() > 1 => self.found.names.extend(name_of_file(name)),
             libc::S_IFREG => self.file(name, &mut content)?,
             libc::S_IFLNK => self.link(name, &mut content)?,
             _ => {}
@@ -122,39 +127,37 @@ impl Scan<'_> {
     }
 
     fn link(&mut self, name: &str, content: &mut io::Take<&mut dyn BufRead>) -> io::Result<()> {
-        let own = below_modules(name).filter(|(release, _)| *release == self.release);
-        let Some((path, module)) = own.and_then(|(_, path)| Some((path, name_of_file(path)?))) else { return Ok(()) };
-        let target = String::from_utf8_lossy(&read_bounded(content, 0, MAX_HEADER)?).into_owned();
-        let below = target.rsplit("lib/modules/").next().unwrap_or_default().trim_start_matches(['.', '/']);
-        self.links.insert(path.into(), below.into());
-        self.found.releases.insert(self.release.into());
-        self.found.names.insert(module);
+        let own = below_modules(plain(name)).filter(|(release, _)| *release == self.release);
+        if let Some(module) = own.and_then(|(_, path)| name_of_file(path)) {
+            self.found.releases.insert(self.release.into());
+            self.found.names.insert(module);
+        } else if !name.ends_with(".conf") {
+            return Ok(());
+        }
+        self.links.add(name, &String::from_utf8_lossy(&read_bounded(content, 0, MAX_HEADER)?));
         Ok(())
     }
 
+    /// A later member replaces an earlier one.
     fn file(&mut self, name: &str, content: &mut io::Take<&mut dyn BufRead>) -> io::Result<()> {
-        let (size, place) = (content.limit(), format!("{}!/{name}", self.found.path));
-        if name.ends_with(".conf") && name.rsplit('/').nth(1) == Some("modprobe.d") {
-            let text = String::from_utf8_lossy(&read_bounded(content, size, 1 << 20)?).into_owned();
-            self.modprobe.insert((file_name(name).into(), !name.starts_with("etc/")), (place, text));
+        let (size, place, name) = (content.limit(), format!("{}!/{name}", self.found.path), plain(name));
+        if name.ends_with(".conf") && (size <= MAX_CONF || is_modprobes(name)) {
+            let text = String::from_utf8_lossy(&read_bounded(content, size, MAX_CONF)?).into_owned();
+            self.settings.insert(name.into(), (place, text));
             return Ok(());
         }
         let Some((release, path)) = below_modules(name) else { return Ok(()) };
         if path == "modules.dep.bin" && release == self.release {
-            self.index = index::parse(&read_bounded(content, size, MAX_TEXT)?).ok();
+            let index = index::parse(&read_bounded(content, size, MAX_TEXT)?);
+            self.index = Some(index.map_err(|cause| io::Error::other(format!("its modules.dep.bin: {cause}")))?);
         } else if let Some(module) = name_of_file(path) {
             self.found.releases.insert(release.into());
-            // A hard link has its content only under its last name.
-            if (release == self.release || !path.starts_with("kernel/")) && is_stack_module(&module) && size > 0 {
+            if (release == self.release || !path.starts_with("kernel/")) && is_stack_module(&module) {
                 let bytes = decompress::bytes(read_bounded(content, size, module::MAX_UNPACKED)?, module::MAX_UNPACKED);
                 self.count(bytes.as_ref().map_or(module::MAX_UNPACKED, |bytes| bytes.len() as u64))?;
                 let parsed =
                     bytes.map_err(|error| error.to_string()).and_then(|bytes| module::parse(&place, &bytes[..]));
-                let parsed = parsed.map_err(|cause| Unreadable::new(place, cause));
-                match release == self.release {
-                    true => self.modules.insert(path.into(), parsed),
-                    false => self.borrowed.insert(format!("{release}/{path}"), parsed),
-                };
+                self.modules.insert(name.into(), parsed.map_err(|cause| Unreadable::new(place, cause)));
             }
             self.found.names.insert(module);
         }
@@ -162,25 +165,36 @@ impl Scan<'_> {
     }
 
     fn finish(mut self) -> Initramfs {
-        for (path, target) in self.links {
-            self.modules.extend(self.borrowed.remove(&target).map(|module| (path, module)));
+        let mut own = BTreeMap::new();
+        for (name, real) in self.links.among(&self.modules) {
+            own.extend(
+                below_modules(name).filter(|(release, _)| *release == self.release).map(|(_, path)| (path, real)),
+            );
         }
-        for (path, module) in self.modules {
-            let name = name_of_file(&path).unwrap_or_default();
+        let mut winners = BTreeMap::new();
+        for (path, real) in own {
+            let name = name_of_file(path).unwrap_or_default();
             let wins = match self.index.as_ref().and_then(|index| index.get(&name)) {
                 Some(entry) => entry.path.split(".ko").next() == path.split(".ko").next(),
-                None => !path.starts_with("kernel/") || !self.found.modules.contains_key(&name),
+                None => !path.starts_with("kernel/") || !winners.contains_key(&name),
             };
-            if wins {
-                self.found.modules.insert(name, module);
-            }
+            winners.extend(wins.then(|| (name, real.to_owned())));
         }
-        let mut previous = None;
-        for ((name, _), (place, text)) in self.modprobe {
-            if previous.replace(name.clone()) != Some(name) {
-                self.found.modprobe.add(&place, &text);
-            }
+        let modules = winners.into_iter().filter_map(|(name, real)| Some((name, self.modules.remove(&real)?)));
+        self.found.modules = modules.collect();
+
+        // Of two files of one name, that in /etc counts.
+        let mut files: Vec<_> = self.links.among(&self.settings).filter(|(name, _)| is_modprobes(name)).collect();
+        files.sort_by_key(|(name, _)| (file_name(name), !name.starts_with("etc/")));
+        files.dedup_by_key(|(name, _)| file_name(name));
+        let real: Vec<_> = files.into_iter().map(|(_, real)| real.to_owned()).collect();
+        for (place, text) in real.iter().filter_map(|real| self.settings.remove(real)) {
+            self.found.modprobe.add(&place, &text);
         }
         self.found
     }
+}
+
+fn is_modprobes(path: &str) -> bool {
+    path.rsplit('/').nth(1) == Some("modprobe.d")
 }
