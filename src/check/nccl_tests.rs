@@ -82,7 +82,17 @@ pub fn reads_logs(check: &Check) -> bool {
 }
 
 fn each_run(context: &Context, judge: impl Fn(&TestRun) -> Option<Finding>) -> Vec<Finding> {
-    context.facts.logs.nccl.iter().filter_map(|run| Some(judge(run)?.evidence(&run.place))).collect()
+    context.facts.logs.nccl.iter().filter_map(|run| Some(resting_on([run], judge(run)?).evidence(&run.place))).collect()
+}
+
+/// A fault in part of a run is a fault, but a pass needs the whole.
+fn resting_on<'a>(runs: impl IntoIterator<Item = &'a TestRun>, finding: Finding) -> Finding {
+    if finding.status != Status::Pass || !runs.into_iter().any(TestRun::is_partial) {
+        return finding;
+    }
+    Finding::unknown(finding.subject, format!("{}, but part of the run is missing", finding.message))
+        .fix("give the whole log of a run that finished")
+        .follows("nccl.run", "*")
 }
 
 fn finished(context: &Context) -> Outcome {
@@ -187,15 +197,20 @@ fn uses(context: &Context) -> Outcome {
             }
             _ => (Finding::skip(subject, why_unseen(runs.first()?)), runs.first()?),
         };
-        Some(finding.evidence(&run.place))
+        Some(resting_on(runs, finding).evidence(&run.place))
     };
     Ok(Feature::ALL.into_iter().filter_map(judge).collect())
+}
+
+/// The size at which a floor that names none is judged. A run that broke off did not reach it.
+fn largest(run: &TestRun, measurements: &[Measurement]) -> Option<u64> {
+    measurements.iter().map(|it| it.bytes).max().filter(|_| !run.is_partial())
 }
 
 /// A run's measurements, each with the highest floor that holds for it.
 fn with_floors(run: &TestRun, floors: &[NcclFloor]) -> Vec<Measurement> {
     let mut measurements = run.measurements();
-    let largest = measurements.iter().map(|it| it.bytes).max().unwrap_or(0);
+    let largest = largest(run, &measurements);
     for (_, floor) in floors.iter().enumerate().filter(|(index, floor)| floor.is_for(*index, run)) {
         for measurement in measurements.iter_mut().filter(|it| floor.holds_at(it.bytes, largest)) {
             measurement.floor = [measurement.floor, floor.least()].into_iter().flatten().reduce(f64::max);
@@ -230,13 +245,15 @@ fn bandwidth(context: &Context) -> Outcome {
     });
     for (index, floor) in floors.iter().enumerate().filter(|_| !logs.nccl.is_empty()) {
         let runs = logs.nccl.iter().filter(|run| floor.is_for(index, run));
-        let at_size = runs.flat_map(|run| {
+        let at_size = runs.clone().flat_map(|run| {
             let measurements = run.measurements();
-            let largest = measurements.iter().map(|it| it.bytes).max().unwrap_or(0);
+            let largest = largest(run, &measurements);
             measurements.into_iter().filter(move |it| floor.holds_at(it.bytes, largest)).map(move |it| (run, it))
         });
         match at_size.min_by(|(_, a), (_, b)| a.value.total_cmp(&b.value)) {
-            Some((run, slowest)) => findings.push(against_floor(floor, &slowest).evidence(&run.place)),
+            Some((run, slowest)) => {
+                findings.push(resting_on(runs, against_floor(floor, &slowest)).evidence(&run.place))
+            }
             None if logs.nccl_not_run.iter().any(|(skipped, _)| *skipped == index) => {}
             None => findings.push(unmeasured(floor)),
         }

@@ -103,3 +103,44 @@ pub fn is_text_report(text: &str) -> bool {
     let text = text.trim_end().rsplit_once('\n').filter(|(_, last)| last.starts_with("imgvet: "));
     text.is_some_and(|(before, _)| !before.trim_end().ends_with('}'))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::finding::Status;
+    use crate::model::measurement::Measurement;
+
+    fn report(text: &str) -> Option<Report> {
+        if let Ok(Opened::Log(report)) = open("log", text) { Some(*report) } else { None }
+    }
+
+    #[test]
+    fn a_log_that_is_cut_anywhere_before_its_close_gives_no_pass_and_no_wrong_figure() {
+        let row = "1048576 262144 float none 0 104.9 10.00 7.50 0 104.9 10.00 7.50 0\n";
+        let headless = format!("broadcast_perf\n{row}# Out of bounds values : 0 OK\n");
+        for (log, close) in [
+            (include_str!("../../tests/reports/logs/write.txt"), "0.000070\n---"),
+            (include_str!("../../tests/reports/logs/send-latency.txt"), "26076.05\n---"),
+            (include_str!("../../tests/reports/logs/read-both-ways.json"), "0.000088\n}"),
+            (include_str!("../../tests/reports/logs/nvbandwidth.txt"), "NOTE: The reported results"),
+            (include_str!("../../tests/fuzz/seeds/log/nccl.txt"), "values : 0"),
+            (&headless, "values : 0"),
+        ] {
+            let whole = report(log).unwrap();
+            assert!(!whole.measurements.is_empty() && whole.findings.iter().all(|it| it.status <= Status::Pass));
+            let is_right = |found: &Measurement| {
+                whole.measurements.iter().any(|it| {
+                    // A figure under 1 may lack the digits that a later column adds.
+                    (&it.name, &it.subject, it.bytes) == (&found.name, &found.subject, found.bytes)
+                        && (it.value - found.value).abs() < 0.005
+                })
+            };
+            for end in 0..log.rfind(close).unwrap() + close.len() {
+                let Some(cut) = report(&log[..end]) else { continue };
+                let passes = cut.findings.iter().any(|it| it.status == Status::Pass);
+                assert!(!passes && cut.measurements.iter().all(is_right), "{}\n{cut:#?}", &log[..end]);
+                assert!(cut.findings.iter().any(|it| it.status == Status::Unknown), "{}", &log[..end]);
+            }
+        }
+    }
+}

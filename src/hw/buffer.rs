@@ -67,7 +67,8 @@ impl Buffer {
     pub fn read(&self, offset: usize, data: &mut [u8]) -> Outcome<()> {
         let address = self.address_of(offset, data.len())?;
         match self {
-            // SAFETY: the range is inside the mapping, and any bytes are valid.
+            // SAFETY: the range is inside the mapping, and any bytes are valid. No thread writes it meanwhile; a NIC
+            // that still does can only tear the copy, which then fails its comparison.
             Buffer::Host(_) => unsafe { ptr::copy_nonoverlapping(address as *const u8, data.as_mut_ptr(), data.len()) },
             Buffer::Gpu(memory) => memory.read(offset, data)?,
         }
@@ -86,7 +87,8 @@ impl Buffer {
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        // SAFETY: this is the whole mapping, and its region has been deregistered.
+        // SAFETY: this is the whole mapping. A region deregisters it first, and if that fails the kernel keeps its
+        // pages pinned, so a NIC never writes memory that is in other use.
         unsafe { libc::munmap(self.start.as_ptr(), self.bytes) };
     }
 }

@@ -48,7 +48,9 @@ impl FromStr for Size {
                 "gb" => 1_000_000_000,
                 _ => return None,
             };
-            Some(number * scale as f64).filter(|bytes| bytes.fract() == 0.0 && *bytes < u64::MAX as f64)
+            // 1.1 KB is a whole number of bytes, though its product in binary is not quite.
+            let (exact, bytes) = (number * scale as f64, (number * scale as f64).round());
+            ((exact - bytes).abs() <= exact * f64::EPSILON && bytes < u64::MAX as f64).then_some(bytes)
         });
         bytes.map(|bytes| Self(bytes as u64)).ok_or_else(|| format!("{text:?} is not a size such as 64KiB or 8 MiB"))
     }
@@ -115,6 +117,9 @@ mod tests {
         assert_eq!("64KiB".parse(), Ok(Size(65_536)));
         assert_eq!("1.5 mib".parse(), Ok(Size(1_572_864)));
         assert_eq!("1 MB".parse(), Ok(Size(1_000_000)));
+        for (text, bytes) in [("16.1 KB", 16_100), ("8.2 GB", 8_200_000_000), ("2g", 1 << 31), ("1 TiB", 1 << 40)] {
+            assert_eq!(text.parse(), Ok(Size(bytes)));
+        }
         assert_eq!(Size(8 << 20).to_string(), "8 MiB");
         assert_eq!(Size(1000).to_string(), "1000 B");
         assert!(["", "-1", "1.5", "1 XB", "99999999999999 TiB"].iter().all(|text| text.parse::<Size>().is_err()));

@@ -15,6 +15,7 @@ use crate::hw::cuda::{self, DeviceMemory, PinnedMemory, Transfer, time_transfers
 use crate::model::live::hardware::Gpu;
 use crate::model::live::plan;
 use crate::model::live::test::{GpuCopy, GpuTest, Name, Test};
+use crate::model::logs::median;
 use crate::model::measurement::{Measurement, Method, members};
 
 /// The pinned memory through which copies between GPU buffers are filled and checked.
@@ -137,8 +138,6 @@ fn sample(gpu: &cuda::Gpu, test: &GpuTest, mut timed: Transfer, mut opposing: Op
 }
 
 fn measurement(test: &GpuTest, gpu: &Gpu, cpus: Option<&str>, samples: Vec<f64>) -> Measurement {
-    let mut sorted = samples.clone();
-    sorted.sort_by(f64::total_cmp);
     let method = Method {
         tool: "imgvet".into(),
         hardware: Some(gpu.model.clone()),
@@ -151,5 +150,5 @@ fn measurement(test: &GpuTest, gpu: &Gpu, cpus: Option<&str>, samples: Vec<f64>)
         observed: members(json!({ "pci": gpu.pci, "cpus": cpus })),
         ..Method::default()
     };
-    Measurement::verified(Name::Gpu(test.copy), test.bytes, sorted[sorted.len() / 2], samples, method)
+    Measurement::verified(Name::Gpu(test.copy), test.bytes, median(&samples), samples, method)
 }

@@ -124,7 +124,7 @@ fn survey(request: &Request, supervisor: &Supervisor) -> Evidence<Live> {
             _ => modules::read(&system, &kernel),
         },
         memlock: getrlimit(Resource::Memlock).current.map_or(Memlock::Unlimited, |bytes| Memlock::Bytes(Size(bytes))),
-        may_lock_any: capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK)),
+        may_lock_any: may_lock_any(&system),
         user: user_access(request, supervisor, &system),
         cuda: cuda.unwrap_or(Err(VendorFault::NotAsked)),
         trials: Vec::new(),
@@ -134,6 +134,13 @@ fn survey(request: &Request, supervisor: &Supervisor) -> Evidence<Live> {
         verbs,
         nodes,
     })
+}
+
+/// The kernel honours the capability only in the first user namespace, and so not for the root of a rootless container.
+fn may_lock_any(system: &System) -> bool {
+    let maps_every_user = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+        && system.files.read_text("/proc/self/uid_map").is_ok_and(|map| map.is_none_or(maps_every_user))
 }
 
 fn user_access(request: &Request, supervisor: &Supervisor, system: &System) -> Option<UserAccess> {

@@ -23,7 +23,7 @@ pub fn read(system: &System, kernel: &str) -> Evidence<Vec<LoadedModule>> {
     names.retain(|name| system.files.exists(&format!("/sys/module/{name}/initstate")) != Ok(false));
     let module = |name: String| LoadedModule {
         version: system.text(&format!("/sys/module/{name}/version")),
-        build_note: system.files.read(&format!("/sys/module/{name}/notes/.note.gnu.build-id"), MAX_NOTE).ok().flatten(),
+        build_note: system.files.read(&format!("/sys/module/{name}/notes/.note.gnu.build-id"), MAX_NOTE),
         files: index.as_ref().map_err(Clone::clone).and_then(|index| files(system, &directory, index, &name)),
         name,
     };

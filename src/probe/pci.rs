@@ -3,6 +3,7 @@
 use super::system::System;
 use crate::model::evidence::{Evidence, Unreadable};
 use crate::model::live::pci::{PciDevice, PciKind, PciLink, PciTree, acs_control, same_address};
+use crate::model::tcpx::cpu_ranges;
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 const MAX_CONFIG: u64 = 4096;
@@ -11,7 +12,7 @@ const MAX_CONFIG: u64 = 4096;
 pub fn read(system: &System, wanted: &[&str]) -> Evidence<PciTree> {
     let mut tree = PciTree::default();
     for address in system.files.list(DEVICES)? {
-        let kind = kind(system, &address);
+        let kind = kind(system, &address)?;
         if kind == PciKind::Other && !wanted.contains(&address.as_str()) {
             continue;
         }
@@ -27,13 +28,17 @@ pub fn read(system: &System, wanted: &[&str]) -> Evidence<PciTree> {
     Ok(tree)
 }
 
-fn kind(system: &System, address: &str) -> PciKind {
-    let field = |name| system.hexadecimal(&format!("{DEVICES}/{address}/{name}"));
-    match (field("vendor"), field("class").map(|class| class >> 16)) {
-        (Some(0x10de), Some(0x03)) => PciKind::NvidiaGpu,
-        (Some(0x15b3), Some(0x02)) => PciKind::MellanoxNic,
+fn kind(system: &System, address: &str) -> Evidence<PciKind> {
+    let field = |name| {
+        let path = format!("{DEVICES}/{address}/{name}");
+        let text = system.required(&path)?;
+        u32::from_str_radix(text.trim_start_matches("0x"), 16).map_err(|error| Unreadable::new(path, error))
+    };
+    Ok(match (field("vendor")?, field("class")? >> 16) {
+        (0x10de, 0x03) => PciKind::NvidiaGpu,
+        (0x15b3, 0x02) => PciKind::MellanoxNic,
         _ => PciKind::Other,
-    }
+    })
 }
 
 fn describe(system: &System, address: &str, kind: PciKind) -> Evidence<PciDevice> {
@@ -77,8 +82,7 @@ pub fn run_near(system: &System, address: &str) -> Option<String> {
     let mut chosen = CpuSet::new();
     cpus.iter().for_each(|cpu| chosen.set(*cpu));
     sched_setaffinity(None, &chosen).ok()?;
-    let ranges = cpus.chunk_by(|one, next| one + 1 == *next).map(|run| format!("{}-{}", run[0], run[run.len() - 1]));
-    Some(ranges.collect::<Vec<_>>().join(","))
+    Some(cpu_ranges(cpus.into_iter().map(|cpu| cpu as u32)))
 }
 
 /// The CPUs of a mask such as `ff,00000000`.

@@ -61,7 +61,8 @@ impl Supervisor {
             if stop::is_asked() || since.elapsed() > limit {
                 _ = child.kill();
                 let deadline = Instant::now() + TIME_TO_DIE;
-                while lines.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok() {}
+                let left = || deadline.checked_duration_since(Instant::now());
+                while left().is_some_and(|time| lines.recv_timeout(time).is_ok()) {}
                 break format!("hung for {}", Period(limit));
             }
             let line = match lines.recv_timeout(GLANCE) {
@@ -71,7 +72,7 @@ impl Supervisor {
             };
             match line.strip_prefix(MARK).and_then(|event| serde_json::from_str(event).ok()) {
                 Some(Event::Step { what, allowance }) => {
-                    (doing, since, limit) = (what, Instant::now(), self.patience + allowance);
+                    (doing, since, limit) = (what, Instant::now(), self.patience.saturating_add(allowance));
                 }
                 Some(Event::Note(text)) => (self.note)(&text),
                 Some(Event::Finished(outcome)) => finished = Some(outcome),

@@ -19,6 +19,8 @@ pub struct Stage<'a> {
     pub journal: &'a mut Journal,
 }
 
+const NOT_ASKED: &str = "the other host did not ask for it: give both the same profile";
+
 /// One port, and the local port that it talks to if that is another.
 type Lane<'a> = (&'a Port, Option<&'a Port>);
 
@@ -123,7 +125,7 @@ impl<'a> Stage<'a> {
     }
 
     fn rdma(&mut self, orders: &[&Order], topology: Topology, peer: Option<&Peer>) -> Result<Vec<Trial>, Outcome> {
-        let mut lanes = self.lanes(orders, topology)?;
+        let lanes = self.lanes(orders, topology)?;
         let mut tests: Vec<_> = orders.iter().filter_map(|order| order.test.rdma()).collect();
         if topology != Topology::TwoHost && tests[0].memory != Memory::Host {
             self.gpus()?;
@@ -155,12 +157,9 @@ impl<'a> Stage<'a> {
             }
         };
         let job = rdma::Job { topology, tests: tests.clone(), near, far, patience: self.supervisor.patience };
-        let mut outcomes = BTreeMap::new();
+        let (mut outcomes, mut lanes_used) = (BTreeMap::new(), lanes.len());
         let ended = self.supervisor.run(&Job::Rdma(job), |event| match event {
-            Event::Asked { lanes: used, tests: asked } => {
-                lanes.truncate(used);
-                tests = asked;
-            }
+            Event::Asked { lanes, tests: asked } => (lanes_used, tests) = (lanes, asked),
             Event::Rdma { lane, test, outcome } => drop(outcomes.insert((test, lane), outcome)),
             _ => {}
         });
@@ -171,6 +170,11 @@ impl<'a> Stage<'a> {
             if listens { as_asked(orders, &tests) } else { (orders.iter().copied().cloned().collect(), Vec::new()) };
         for (index, order) in orders.iter().enumerate() {
             for (lane, (near, far)) in lanes.iter().enumerate() {
+                let outcome = match order.reason {
+                    _ if lane < lanes_used => outcomes.remove(&(index, lane)).unwrap_or_else(|| lost(&ended)),
+                    Reason::Floor { .. } => Outcome::NotRun(NOT_ASKED.into()),
+                    _ => continue,
+                };
                 let ports: Vec<_> = [*near].into_iter().chain(*far).collect();
                 let names: Vec<_> = ports.iter().map(|port| port.name.clone()).collect();
                 let used = gpus[lane].iter().flatten().filter_map(|gpus| gpus.get(&order.test.memory()?));
@@ -179,7 +183,7 @@ impl<'a> Stage<'a> {
                     subject: names.join("->"),
                     devices: names.into_iter().chain(used.map(|ordinal| format!("gpu{ordinal}"))).collect(),
                     link_rate: ports.iter().filter_map(|port| port.rate).reduce(f64::min),
-                    outcome: outcomes.remove(&(index, lane)).unwrap_or_else(|| lost(&ended)),
+                    outcome,
                 });
             }
         }
@@ -197,10 +201,7 @@ fn as_asked(own: &[&Order], tests: &[RdmaTest]) -> (Vec<Order>, Vec<Trial>) {
         floor.map_or(Order { test, reason: Reason::Asked }, |index| floors.remove(index).clone())
     };
     let orders = tests.iter().map(order).collect();
-    (
-        orders,
-        unstarted(&floors, &Outcome::NotRun("the other host did not ask for it: give both the same profile".into())),
-    )
+    (orders, unstarted(&floors, &Outcome::NotRun(NOT_ASKED.into())))
 }
 
 fn unstarted(orders: &[&Order], outcome: &Outcome) -> Vec<Trial> {

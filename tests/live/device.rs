@@ -1,5 +1,9 @@
 //! The device stage. Each test breaks one thing in a machine that passes.
 
+use std::os::unix::process::CommandExt;
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 use serde_json::json;
 
 use crate::machine::{KERNEL, Machine, STANDINS, address, downstream_port};
@@ -72,6 +76,22 @@ fn missing_hardware_fails() {
 fn an_unreadable_port_is_unknown() {
     let run = check(good().set_port("mlx5_1", "state", "garbage"), "");
     assert_eq!(run.says("mlx5_1/ports/1/state").code, 3);
+}
+
+#[test]
+fn a_function_or_a_loaded_module_that_cannot_be_told_is_unknown() {
+    assert_eq!(check(good().set_pci(&address(1, 1), "vendor", "garbage"), "").says("/vendor").code, 3);
+    let machine = good();
+    machine.root.write("/sys/module/nvidia/notes/.note.gnu.build-id", [0; 5000]);
+    check(&machine, "").has_only(&["unknown device.modules nvidia"]);
+}
+
+#[test]
+fn a_required_capability_is_not_passed_on_a_gpu_that_cuda_does_not_list() {
+    let machine = Machine::with_switches(1);
+    let run = machine.tell("lose-gpu").run("check --stage device --require dmabuf");
+    run.has_only(&["warn device.gpus gpus", "unknown device.hardware dmabuf"]).says("no GPU that CUDA lists");
+    machine.tell("mismatch").run("check --stage device --require dmabuf").has_only(&["fail device.cuda libcuda"]);
 }
 
 #[test]
@@ -207,6 +227,27 @@ fn a_missing_path_to_gpu_memory_fails_only_if_it_is_required() {
     broken("no-gpudirect", "peermem", "fail device.peermem gpu0");
     machine.root.remove("/sys/module/nvidia_peermem");
     broken("", "peermem", "fail device.peermem nvidia_peermem");
+}
+
+#[test]
+fn only_the_real_root_is_exempt_from_the_memlock_limit() {
+    let machine = good();
+    let judged = |users: &str, least: &str| {
+        machine.root.write("/proc/self/uid_map", users);
+        let profile = machine.root.document("p.json", json!({ "memlock": least }));
+        let command = machine.command(&format!("check --only device.memlock --profile {profile}"));
+        let limit = || Ok(setrlimit(Resource::Memlock, Rlimit { current: Some(4096), maximum: Some(4096) })?);
+        let run = Run::of(command.before_spawn(move |command| {
+            // SAFETY: this is one system call, which takes no lock.
+            unsafe { command.pre_exec(limit) };
+            Ok(())
+        }));
+        run.status("device.memlock", "memlock").to_owned()
+    };
+    let (real, rootless) = ("         0          0 4294967295\n", "         0       1000          1\n");
+    let is_capable = capabilities(None).unwrap().effective.contains(CapabilitySet::IPC_LOCK);
+    assert_eq!(judged(real, "8 KiB"), if is_capable { "pass" } else { "fail" });
+    assert_eq!([judged(rootless, "8 KiB"), judged(rootless, "4 KiB")], ["fail", "pass"]);
 }
 
 #[test]

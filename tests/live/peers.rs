@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
+use serde_json::json;
+
 use crate::machine::Machine;
 use crate::support::Run;
 
@@ -57,6 +59,21 @@ fn callers_that_are_silent_or_make_no_sense_do_not_keep_the_peer_out() {
     });
     listener.says("it is for 2 ports and the listener has 1");
     caller.says("the request was refused");
+}
+
+#[test]
+fn a_listeners_floor_is_not_met_on_a_port_that_the_caller_left_out() {
+    let (machine, address) = (Machine::with_switches(2), free_address());
+    let floor = json!({ "measurement": "rdma.write", "topology": "two-host", "duration": "50ms" });
+    let profile = machine
+        .root
+        .document("p.json", json!({ "floors": [floor, { "measurement": "gpu.on_device", "size": "1 MiB" }] }));
+    let listener = machine.command(&format!("check --only bandwidth.rdma --profile {profile} --listen {address}"));
+    let run = std::thread::scope(|scope| {
+        scope.spawn(|| bench(1, "secret", &format!("--connect {address} --duration 50ms")));
+        Run::of(listener.env("IMGVET_TOKEN", "secret"))
+    });
+    assert_eq!(run.says("did not ask").status("bandwidth.rdma", "mlx5_1 rdma.write 64 KiB host two-host"), "unknown");
 }
 
 #[test]

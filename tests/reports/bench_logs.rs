@@ -1,4 +1,4 @@
-//! perftest's and nvbandwidth's output. The files in logs/ are from perftest 25.01 on Soft-RoCE.
+//! perftest's and nvbandwidth's output. perftest's files in logs/ are from 25.01 on Soft-RoCE.
 
 use serde_json::{Value, json};
 
@@ -11,35 +11,7 @@ const BOTH_WAYS: [&str; 2] = [include_str!("logs/read-both-ways.txt"), include_s
 const LATENCY: [&str; 2] = [include_str!("logs/send-latency.txt"), include_str!("logs/send-latency.json")];
 
 /// In the layout of nvbandwidth 0.8's source.
-const NVBANDWIDTH: &str = "\
-nvbandwidth Version: v0.8
-Device 0: NVIDIA H100 80GB HBM3 (00000000:06:00)
-Device 1: NVIDIA H100 80GB HBM3 (00000000:07:00)
-
-Running host_to_device_memcpy_ce.
-memcpy CE CPU(row) -> GPU(column) bandwidth (GB/s)
-           0         1
- 0     43.00     44.50
-
-SUM host_to_device_memcpy_ce 87.50
-
-Running device_to_device_memcpy_write_ce.
-memcpy CE GPU(row) <- GPU(column) bandwidth (GB/s)
-           0         1
- 0       N/A    370.10
- 1    371.20       N/A
-
-SUM device_to_device_memcpy_write_ce 741.30
-
-Running all_to_one_write_ce.
-Waived: 
-Running host_device_latency_sm.
-memory latency SM CPU(row) <-> GPU(column) (ns)
-           0         1
- 0    612.00    620.00
-
-SUM host_device_latency_sm 1232.00
-";
+const NVBANDWIDTH: &str = include_str!("logs/nvbandwidth.txt");
 
 fn open(log: impl AsRef<[u8]>) -> Run {
     imgvet(["report", &Scratch::new().write("run.log", log), "--format", "json"])
@@ -117,8 +89,59 @@ fn a_benchmark_that_broke_off_does_not_pass() {
     open(&WRITE[..WRITE.find("4.40").unwrap() + 1]).has_only(&["unknown bandwidth.log perftest"]);
     open(format!("{cut} Completion with error at client\n")).has_only(&["fail bandwidth.log perftest"]);
     open(&NVBANDWIDTH[..NVBANDWIDTH.find("    620").unwrap()]).has_only(&["unknown bandwidth.log nvbandwidth"]);
-    open(format!("{NVBANDWIDTH}[CUDA_ERROR_ILLEGAL_ADDRESS] in memcpy.cpp\n"))
-        .has_only(&["fail bandwidth.log nvbandwidth"]);
+    open(NVBANDWIDTH.replace("     44.50", "")).has_only(&["unknown bandwidth.log nvbandwidth"]).says("at line 8");
+    let unclosed = &NVBANDWIDTH[..NVBANDWIDTH.find("NOTE").unwrap()];
+    open(format!("{unclosed}{NVBANDWIDTH}")).has_only(&["unknown bandwidth.log nvbandwidth"]).says("at line 28");
+    open(unclosed.replace("v0.8", "v0.5")).has_only(&[]);
+    for lost in ["SUM host_to_device", "SUM host_device"] {
+        open(NVBANDWIDTH.replace(lost, "")).has_only(&["unknown bandwidth.log nvbandwidth"]);
+    }
+}
+
+#[test]
+fn each_benchmarks_own_errors_fail() {
+    for error in [
+        "VALIDATION: FAILED (SERVER) - 3 error(s), first at QP 0, Chunk 1, Offset 8 (expected 0x01, got 0x00)",
+        " Failed to exchange data between server and clients",
+        "Error: BW result is below bw limit",
+    ] {
+        open(format!("{WRITE}{error}\n")).has_only(&["fail bandwidth.log perftest"]).says(error.trim());
+    }
+    for (before, error) in [
+        ("Running host_to", "ERROR: Testcase host_to_devce not found!"),
+        ("Device 0", "[CUDA_ERROR_NO_DEVICE] no CUDA-capable device is detected in expression cuInit(0)"),
+        ("NOTE", "[CUDA_ERROR_ILLEGAL_ADDRESS] in memcpy.cpp"),
+        ("memory latency", " Invalid value when checking the pattern at 0x7f"),
+    ] {
+        let log = NVBANDWIDTH.replace(before, &format!("{error}\n{before}"));
+        open(log).has_only(&["fail bandwidth.log nvbandwidth"]).says(error.trim());
+    }
+    for (case, problem) in [
+        (json!({ "name": "host_to_devce", "status": "ERROR" }), "fail bandwidth.log nvbandwidth"),
+        (json!({ "name": "a", "status": "Passed", "error": "a mismatch" }), "fail bandwidth.log nvbandwidth"),
+        (json!({ "name": "a", "status": "Running" }), "unknown bandwidth.log nvbandwidth"),
+    ] {
+        let good = json!({ "name": "b", "bandwidth_description": "(GB/s)", "bandwidth_matrix": [["1"]] });
+        open(json!({ "nvbandwidth": { "testcases": [good, case] } }).to_string()).has_only(&[problem]);
+    }
+}
+
+#[test]
+fn what_surrounds_a_benchmarks_figures_is_not_taken_for_them() {
+    let [both, ..] = BOTH_WAYS;
+    let half = both[both.find(" #bytes").unwrap()..].replace("0.046342", "0.023171");
+    let bisect = "Running multinode_bisect_write_ce.\nBisect benchmarking, simultaneous write CE BW\n 0\n0->1 9.00\n\nSUM a 9.00\n";
+    for (clean, log) in [
+        (both, format!("{both}\n Local results: \n{half}\n Remote results: \n{half}")),
+        (WRITE, format!("{WRITE}3 packets transmitted\n")),
+        (NVBANDWIDTH, format!("{NVBANDWIDTH}dmesg shows no error\n")),
+        (NVBANDWIDTH, NVBANDWIDTH.replace("Device 0", "MPICH configure: --enable-error-checking=no\nDevice 0")),
+        (NVBANDWIDTH, NVBANDWIDTH.replace(" 1    371", "# the slow one\n 1    371")),
+        (NVBANDWIDTH, NVBANDWIDTH.replace("SUM", "&&&& PERF")),
+        (NVBANDWIDTH, NVBANDWIDTH.replace("NOTE", &format!("{bisect}NOTE"))),
+    ] {
+        assert_eq!(figures(open(&log).has_only(&[])), figures(&open(clean)), "{log}");
+    }
 }
 
 #[test]

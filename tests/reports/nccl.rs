@@ -167,6 +167,12 @@ fn the_json_of_nccl_tests_is_read() {
     assert!(!run.stdout.contains("hunter2"));
     check(log(3.0).to_string()).has_only(&["fail nccl.values all_gather"]);
     check(&log(0.0).to_string()[..200]).is_error("not valid JSON");
+
+    let mut one_process = log(0.0);
+    one_process["config"] = json!({ "nthreads": 2, "ngpus": 4, "devices": [device(0)] });
+    assert_eq!(check(one_process.to_string()).has_only(&[]).report["measurements"][0]["subject"], "8 ranks");
+    one_process["average_bus_bandwidth"] = json!({ "bandwidth": 265.0, "okay": "false" });
+    check(one_process.to_string()).has_only(&["fail nccl.run all_gather"]).says("NCCL_TESTS_MIN_BW");
 }
 
 #[test]
@@ -193,9 +199,29 @@ fn a_run_that_did_not_finish_does_not_pass() {
     let crash = "node-a:4100:4110 [0] transport/net_ib.cc:1296 NCCL WARN NET/IB : Got completion with error 12\n\
                  node-a: Test NCCL failure common.cu:401 'remote process exited or there was a network error'\n";
     check(log[..last_row].to_owned() + crash).has_only(&["fail nccl.run all_reduce"]).says("completion with error 12");
+    let hung = log[..log.find(HEADER).unwrap()].replace("all_reduce_perf", "alltoall_perf");
+    check(hung + &log).has_only(&["unknown nccl.run alltoall"]);
+    check(log.replace("171.2", "171.2 FAILED")).has_only(&["fail nccl.run all_reduce"]).says("NCCL_TESTS_MIN_BW");
+    check(log.replace("171.2", "171.2 OK")).has_only(&[]);
     for not_a_log in ["", "mpirun: command not found\n"] {
         check(not_a_log).is_error("holds no output of nccl-tests");
     }
+}
+
+#[test]
+fn part_of_a_run_passes_no_check_and_misses_no_floor_that_it_did_not_reach() {
+    let (root, log) = (Root::debian(), good());
+    let cut = root.beside("cut.log", &log[..log.find("  1073741824     268").unwrap()]);
+    let alone = |check: &str, floor: Value| {
+        let profile = root.document("p.json", json!({ "nccl": { "floors": [floor] } }));
+        root.check(&["--only", check, "--nccl-log", &cut, "--profile", &profile])
+    };
+    let floor = |min, size: Option<&str>| json!({ "collective": "all_reduce", "min": min, "size": size });
+    for check in ["nccl.values", "nccl.network", "nccl.uses", "nccl.bandwidth"] {
+        assert_eq!(alone(check, floor("1 GB/s", Some("1 MiB"))).says("part of the run is missing").code, 3);
+    }
+    alone("nccl.bandwidth", floor("380 GB/s", None)).has_only(&["unknown nccl.bandwidth all_reduce"]);
+    alone("nccl.bandwidth", floor("380 GB/s", Some("1 MiB"))).has_only(&["fail nccl.bandwidth all_reduce 1 MiB"]);
 }
 
 #[test]
@@ -229,6 +255,9 @@ fn what_nccl_used_is_read_from_its_own_lines() {
         assert!(using(&[STAGED], feature).problems().contains(&format!("fail nccl.uses {feature}")));
         using(&[], feature).has_only(&[&format!("unknown nccl.uses {feature}")]).says("no NCCL INFO lines");
     }
+    using(&[SHARP], "gpudirect").has_only(&[]);
+    using(&[&SHARP.replace("/GDRDMA", "")], "gpudirect").has_only(&["fail nccl.uses gpudirect"]);
+    using(&[STAGED, SHARP], "gpudirect").has_only(&["fail nccl.uses gpudirect"]);
     let hints = ["NET/IB : Using [0]mlx5_0:1/IB/SHARP", "4 coll channels, 4 collnet channels", DIRECT];
     using(&hints, "sharp").has_only(&["fail nccl.uses sharp"]);
     using(&[DIRECT, SHARP, "Cannot initialize CollNet, using point-to-point network instead"], "sharp")
@@ -247,6 +276,7 @@ fn nccls_lines_may_be_in_a_file_of_their_own() {
         (root.beside("table.log", all_reduce(3.0, &[])), root.beside("debug.log", SOCKETS.map(info).concat()));
     root.check(&["--nccl-log", &table, "--nccl-log", &lines]).has_only(&["fail nccl.network collective"]);
     assert_eq!(check(info(DIRECT)).code, 3);
+    assert_eq!(check(info(SOCKETS[2]).trim_end_matches("ket/0\n")).status("nccl.network", "collective"), "skip");
 }
 
 #[test]

@@ -27,7 +27,8 @@ pub const CHECKS: &[Check] = &[
         needs: &[Need::Device],
         summary: "This process may lock enough memory",
         why: "Registered memory counts against the memlock limit, and registration fails with 'Cannot allocate memory' \
-              above it. Root is exempt. Less than 1 GiB warns; less than the profile's `memlock` fails.",
+              above it. Root is exempt, except in a rootless container. Less than 1 GiB warns; less than the \
+              profile's `memlock` fails.",
         remedy: "raise memlock in limits.conf for logins, or with LimitMEMLOCK=infinity for a service",
         run: |context| Machine::judge(context, memlock),
     },

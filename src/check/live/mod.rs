@@ -93,7 +93,8 @@ impl Machine<'_> {
 
 fn hardware(machine: &Machine) -> Vec<Finding> {
     let live = machine.live;
-    let lacking = [(machine.hardware_ports().is_empty(), "no RDMA NIC"), (!live.has_gpu(), "no GPU")];
+    let no_gpu = if live.has_gpu() { "no GPU that CUDA lists" } else { "no GPU" };
+    let lacking = [(machine.hardware_ports().is_empty(), "no RDMA NIC"), (machine.gpus.is_empty(), no_gpu)];
     let lacking: Vec<_> = lacking.into_iter().filter_map(|(lacks, what)| lacks.then_some(what)).collect();
     let (subject, message) = if !lacking.is_empty() && machine.required().next().is_some() {
         (
@@ -105,14 +106,19 @@ fn hardware(machine: &Machine) -> Vec<Finding> {
     } else {
         return Vec::new();
     };
-    vec![Finding::unknown(subject, message).follows("device.nics", "*").follows("device.gpus", "*")]
+    vec![
+        Finding::unknown(subject, message)
+            .follows("device.nics", "*")
+            .follows("device.cuda", "*")
+            .follows("device.gpus", "*"),
+    ]
 }
 
 fn modules(machine: &Machine) -> Vec<Finding> {
     let judge = |LoadedModule { name, version, build_note, files }: &LoadedModule| {
-        let files = match files {
-            Ok(files) => files,
-            Err(unreadable) => return Finding::unreadable(name, unreadable),
+        let (files, build_note) = match (files, build_note) {
+            (Ok(files), Ok(build_note)) => (files, build_note),
+            (Err(unreadable), _) | (_, Err(unreadable)) => return Finding::unreadable(name, unreadable),
         };
         let finding = if files.is_empty() {
             Finding::skip(name, "not compared: modprobe has no file of that name for the running kernel")

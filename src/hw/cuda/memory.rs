@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::ptr::NonNull;
 use std::rc::Rc;
 
 use cudarc::driver::{result, sys};
@@ -20,7 +21,7 @@ pub struct DeviceMemory {
 }
 
 pub struct PinnedMemory {
-    start: *mut u8,
+    start: NonNull<u8>,
     bytes: usize,
 }
 
@@ -44,9 +45,10 @@ impl Gpu {
 
     pub fn allocate_pinned(&self, bytes: usize) -> Outcome<PinnedMemory> {
         self.bind()?;
-        // SAFETY: the driver maps fresh pages, which the kernel has zeroed.
+        // SAFETY: pinned pages are resident, so they hold settled bytes before any is written.
         let start = unsafe { result::malloc_host(bytes, sys::CU_MEMHOSTALLOC_PORTABLE) };
-        Ok(PinnedMemory { start: start.map_err(failed("cuMemHostAlloc"))?.cast(), bytes })
+        let start = NonNull::new(start.map_err(failed("cuMemHostAlloc"))?).ok_or("cuMemHostAlloc gave no memory")?;
+        Ok(PinnedMemory { start: start.cast(), bytes })
     }
 }
 
@@ -119,13 +121,13 @@ impl Drop for DeviceMemory {
 impl PinnedMemory {
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the allocation is ours, and a transfer borrows it for as long as the GPU uses it.
-        unsafe { std::slice::from_raw_parts_mut(self.start, self.bytes) }
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.bytes) }
     }
 }
 
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
         // SAFETY: the allocation is ours and no transfer has it.
-        _ = unsafe { result::free_host(self.start.cast()) };
+        _ = unsafe { result::free_host(self.start.as_ptr().cast()) };
     }
 }

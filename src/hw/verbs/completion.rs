@@ -14,7 +14,7 @@ type Poll = unsafe extern "C" fn(*mut sys::ibv_cq, c_int, *mut sys::ibv_wc) -> c
 pub struct CompletionQueue {
     pub(super) queue: NonNull<sys::ibv_cq>,
     poll: Poll,
-    _device: Rc<Device>,
+    pub(super) device: Rc<Device>,
 }
 
 impl CompletionQueue {
@@ -23,7 +23,7 @@ impl CompletionQueue {
         let entries = entries.try_into().unwrap_or(c_int::MAX);
         // SAFETY: the context is open; there is no user pointer and no channel.
         let queue = unsafe { sys::ibv_create_cq(device.context(), entries, null_mut(), null_mut(), 0) };
-        Ok(Rc::new(CompletionQueue { queue: created("ibv_create_cq", queue)?, poll, _device: device.clone() }))
+        Ok(Rc::new(CompletionQueue { queue: created("ibv_create_cq", queue)?, poll, device: device.clone() }))
     }
 
     /// The completions that are ready, up to the room given. One that failed is an error.

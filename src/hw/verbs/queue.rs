@@ -45,6 +45,9 @@ impl QueuePair {
         received: &Rc<CompletionQueue>,
         capacity: Capacity,
     ) -> Outcome<QueuePair> {
+        if !(Rc::ptr_eq(device, &sent.device) && Rc::ptr_eq(device, &received.device)) {
+            return Err("a queue pair's completion queues must be on its own device".into());
+        }
         let operations = device.operations();
         let (post_send, post_receive) =
             operations.post_send.zip(operations.post_recv).ok_or("the provider cannot post work requests")?;
@@ -61,7 +64,7 @@ impl QueuePair {
             },
             ..Default::default()
         };
-        // SAFETY: the domain and both completion queues are live, and are held for as long as the pair.
+        // SAFETY: the domain and both completion queues are one provider's, and are held for as long as the pair.
         let pair = created("ibv_create_qp", unsafe { sys::ibv_create_qp(device.domain.as_ptr(), &mut wanted) })?;
         Ok(QueuePair { pair, post_send, post_receive, _needs: (device.clone(), sent.clone(), received.clone()) })
     }
@@ -132,7 +135,8 @@ impl QueuePair {
     #[inline]
     fn post<Request>(&self, call: &str, post: Post<Request>, requests: &mut Vec<Request>) -> Outcome<()> {
         // SAFETY: a chain is never empty, links only into its own vectors, and holds the region that it names.
-        // The provider copies it before returning, and the NIC checks keys before it touches memory.
+        // The provider copies it, and any inline data, before returning. Posted work may outlive the region, whose
+        // key is then void: the NIC checks it before it touches memory.
         succeeded(call, unsafe { post(self.pair.as_ptr(), requests.as_mut_ptr(), &mut null_mut()) })
     }
 }

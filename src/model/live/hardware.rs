@@ -85,7 +85,7 @@ pub struct Gpu {
 pub struct LoadedModule {
     pub name: String,
     pub version: Option<String>,
-    pub build_note: Option<Vec<u8>>,
+    pub build_note: Evidence<Option<Vec<u8>>>,
     /// What modprobe could load by that name now.
     pub files: Evidence<Vec<Module>>,
 }

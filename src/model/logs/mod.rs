@@ -38,7 +38,7 @@ pub struct BenchLog {
     pub measurements: Vec<Measurement>,
     /// The first line that says that a test failed.
     pub error: Option<String>,
-    /// Where the first table is that has no figures, or stops in the middle of them.
+    /// The first place at which a test has no figures, or stops before its closing line.
     pub unfinished: Option<String>,
 }
 
@@ -48,6 +48,10 @@ impl BenchLog {
         if self.measurements.len() <= MAX_FIGURES {
             self.measurements.push(measurement());
         }
+    }
+
+    fn stops_at(&mut self, line: Option<usize>) {
+        self.unfinished = self.unfinished.take().or(line.map(|line| format!("line {line}")));
     }
 }
 
@@ -105,6 +109,16 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     lines
         .filter(|(_, line)| !line.trim().is_empty())
         .map(|(number, line)| (number, &line[..line.floor_char_boundary(MAX_LINE)]))
+}
+
+/// Whether one of `lines` ends the text with no line end, so that its last word may have lost digits.
+fn is_cut_off(line: &str, text: &str) -> bool {
+    line.as_bytes().as_ptr_range().end == text.as_bytes().as_ptr_range().end
+}
+
+/// The words of a line in lower case, after any launcher's label or pipeline's timestamp.
+fn words(lower: &str) -> Vec<&str> {
+    lower.split_whitespace().skip_while(|word| word.ends_with([':', ']', 'z'])).collect()
 }
 
 pub fn pattern(text: &str) -> Regex {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{BenchLog, excerpt, lines, number, pattern, single};
+use super::{BenchLog, excerpt, is_cut_off, lines, number, pattern, single, words};
 use crate::model::measurement::{Method, plain};
 
 const TOOL: &str = "nvbandwidth";
@@ -20,7 +20,9 @@ const SHARED: [(&str, &str); 6] = [
     ("device_to_device_memcpy_write_ce", "device_to_device"),
 ];
 
-static RUNNING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u)\brunning ([a-z_]{1,80}(?:_ce|_sm|_copy))\.?\s*$"));
+static RUNNING: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\brunning ([a-z_]{1,80}(?:_ce|_sm|_copy))\.?\s*$"));
+/// The versions that are known to end with a note. Earlier ones print it first.
+static ENDS_WITH_NOTE: LazyLock<Regex> = LazyLock::new(|| pattern(r"version:\s+v0\.[678]\b"));
 static DEVICE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)(?:^|device )(\d{1,4}): +(\S.*?)(?: \([[:xdigit:]:]+\).*)?\s*$"));
 
@@ -65,58 +67,99 @@ impl Reader {
     }
 }
 
-/// `None` if the text is not nvbandwidth's.
-pub fn parse_text(text: &str) -> Option<BenchLog> {
-    let (mut reader, mut test, mut table, mut columns) = (Reader::default(), None, None, Vec::new());
-    // The line of a test that has shown neither a figure nor a reason for having none.
-    let mut awaited = None;
-    let place = |line: usize| format!("line {line}");
-    for (index, line) in lines(text) {
-        if let Some(running) = RUNNING.captures(line) {
-            (test, table) = (Some(running[1].to_ascii_lowercase()), None);
-            reader.log.unfinished = reader.log.unfinished.or(awaited.replace(index).map(place));
-            continue;
-        }
-        let lower = line.to_ascii_lowercase();
-        let Some(test) = &test else {
-            if lower.contains("device ") {
-                reader.read_device(line);
-            }
-            continue;
-        };
-        let is_label = |word: &&str| word.ends_with([':', ']', 'z']);
-        let words: Vec<_> = lower.split_whitespace().skip_while(is_label).collect();
+/// Where in a text the reader is.
+#[derive(Default)]
+struct Run {
+    test: Option<String>,
+    table: Option<Table>,
+    columns: Vec<String>,
+    /// The last line of a test that has shown neither its sum nor a reason for having none.
+    awaited: Option<usize>,
+    ends_with_note: bool,
+}
+
+impl Run {
+    /// Takes a line that follows the start of a test.
+    fn read(&mut self, reader: &mut Reader, place: usize, lower: &str, is_cut_off: bool) {
+        let words = words(lower);
         let are_figures = words.iter().all(|word| word.len() < 20 && (*word == "n/a" || number(word).is_some()));
-        match (&table, words.split_first()) {
-            (Some(_), Some(_)) if are_figures && columns.is_empty() => {
-                columns = words.iter().map(|it| it.to_string()).collect()
+        match (&self.table, words.split_first()) {
+            (Some(_), Some(_)) if are_figures && is_cut_off => {}
+            (Some(_), Some(_)) if are_figures && self.columns.is_empty() => {
+                self.columns = words.iter().map(|it| it.to_string()).collect()
             }
-            (Some(table), Some((row, figures))) if are_figures => {
-                figures.iter().zip(&columns).for_each(|(figure, column)| reader.add(table, row, column, figure));
-                awaited = (figures.len() != columns.len()).then_some(index);
+            (Some(table), Some((row, figures))) if are_figures && figures.len() == self.columns.len() => {
+                figures.iter().zip(&self.columns).for_each(|(figure, column)| reader.add(table, row, column, figure));
+                self.awaited = Some(place);
             }
-            _ if lower.contains("waiv") => (table, awaited) = (None, None),
-            _ if lower.contains("error") || lower.contains("assert") => {
-                _ = reader.log.error.get_or_insert_with(|| excerpt(line))
+            (Some(_), Some(_)) if are_figures => reader.log.stops_at(Some(place)),
+            _ if matches!(words[..], ["sum", ..] | ["&&&&", "perf", ..]) || lower.contains("waiv") => {
+                (self.table, self.awaited) = (None, None)
             }
-            _ => (table, columns) = (Table::new(test, line), Vec::new()),
+            _ => {
+                if let Some(table) = self.test.as_ref().and_then(|test| Table::new(test, lower)) {
+                    (self.table, self.columns, self.awaited) = (Some(table), Vec::new(), Some(place));
+                }
+            }
         }
     }
-    let unfinished = reader.log.unfinished.or(awaited.map(place));
-    test.map(|_| BenchLog { tool: TOOL, unfinished, ..reader.log })
+
+    /// Before the tests come other programs' words, such as the options that MPI was built with.
+    fn is_error(&self, lower: &str) -> bool {
+        let signs: &[&str] = match self.test {
+            Some(_) => &["error", "assert", "invalid value"],
+            None => &["error: ", " in expression "],
+        };
+        signs.iter().any(|sign| lower.contains(sign))
+    }
+
+    /// Where it stops short, if the text has no more of it after line `last`.
+    fn stop(self, last: usize) -> Option<usize> {
+        self.awaited.or(self.ends_with_note.then_some(last))
+    }
+}
+
+/// `None` if the text is not nvbandwidth's.
+pub fn parse_text(text: &str) -> Option<BenchLog> {
+    let (mut reader, mut run, mut is_ours, mut last) = (Reader::default(), None::<Run>, false, 0);
+    for (place, line) in lines(text) {
+        let lower = line.to_ascii_lowercase();
+        if lower.contains("nvbandwidth version:") {
+            let next = Run { awaited: Some(place), ends_with_note: ENDS_WITH_NOTE.is_match(&lower), ..Run::default() };
+            reader.log.stops_at(run.replace(next).and_then(|run| run.stop(last)));
+        } else if let Some(running) = RUNNING.captures(&lower) {
+            let run = run.get_or_insert_default();
+            reader.log.stops_at(run.awaited.replace(place).filter(|_| run.test.is_some()));
+            (run.test, run.table) = (Some(running[1].into()), None);
+        } else if lower.contains("note: the reported results") {
+            reader.log.stops_at(run.take().and_then(|run| run.awaited));
+        } else if run.as_ref().is_some_and(|run| run.is_error(&lower)) {
+            reader.log.error.get_or_insert_with(|| excerpt(line));
+        } else if let Some(run) = run.as_mut().filter(|run| run.test.is_some()) {
+            run.read(&mut reader, place, &lower, is_cut_off(line, text));
+        } else if lower.contains("device ") {
+            reader.read_device(line);
+        }
+        (is_ours, last) = (is_ours || run.is_some(), place);
+    }
+    reader.log.stops_at(run.and_then(|run| run.stop(last)));
+    is_ours.then_some(BenchLog { tool: TOOL, ..reader.log })
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// `None` if the document is something else.
 pub fn parse_json(document: &Value) -> Option<BenchLog> {
     let (document, mut reader) = (document.get(TOOL)?, Reader::default());
-    let items = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
     items(&document["GPU Device list"]).iter().filter_map(Value::as_str).for_each(|line| reader.read_device(line));
     reader.log.error = document["error"].as_str().map(excerpt);
     for case in items(&document["testcases"]) {
         let text = |key: &str| case[key].as_str().unwrap_or_default();
         let name = excerpt(text("name"));
-        if text("status") == "Error" || case.get("error").is_some() {
-            reader.log.error.get_or_insert_with(|| format!("{name} failed: {}", excerpt(text("error"))));
+        if text("status").eq_ignore_ascii_case("error") || case.get("error").is_some() {
+            reader.log.error.get_or_insert_with(|| excerpt(&format!("{name} failed {}", text("error"))));
         } else if text("status") == "Running" {
             reader.log.unfinished.get_or_insert_with(|| name.clone());
         }

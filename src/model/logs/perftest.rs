@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{BenchLog, excerpt, lines, number, pattern, refined, single};
+use super::{BenchLog, excerpt, is_cut_off, lines, number, pattern, refined, single, words};
 use crate::model::measurement::{Measurement, Method, plain};
 
 const TOOL: &str = "perftest";
@@ -23,8 +23,20 @@ const SETTINGS: [(&str, &str); 8] = [
     ("cq moderation", "cq_moderation"),
     ("max inline data", "inline"),
 ];
-const ERRORS: [&str; 6] =
-    ["completion with error", "failed status", "failed to complete", "failed to modify qp", "couldn't ", "unable to "];
+const ERRORS: [&str; 12] = [
+    "completion with error",
+    "failed status",
+    "failed to complete",
+    "failed to modify qp",
+    "failed to sync",
+    "failed to exchange",
+    "failed to close",
+    "couldn't ",
+    "unable to ",
+    "validation: failed",
+    "validation: error",
+    "error: bw result",
+];
 
 static TITLE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -114,27 +126,36 @@ pub fn parse_text(text: &str) -> Option<BenchLog> {
     }
     let (mut log, mut test, mut columns) =
         (BenchLog { tool: TOOL, ..BenchLog::default() }, Test::default(), Vec::new());
-    // The line of a title or header that no row has followed yet.
-    let (mut awaited, mut is_after_table) = (None, false);
+    // The last line of a test that has not reached the rule under its rows.
+    let (mut awaited, mut has_row, mut is_after_table) = (None, false, false);
+    // `--report-both` follows the sum of both directions with a table for each.
+    let mut is_breakdown = false;
     for (place, line) in lines(text) {
         let lower = line.to_ascii_lowercase();
-        let starts_cuda = lower.contains("initializing cuda");
+        let (words, starts_cuda) = (words(&lower), lower.contains("initializing cuda"));
         if is_after_table && (starts_cuda || TITLE.is_match(&lower)) {
             (test, is_after_table) = (Test::default(), false);
         }
         if test.read_title(&lower) {
             columns.clear();
-            log.unfinished = log.unfinished.or(awaited.replace(place).map(|line| format!("line {line}")));
+            log.stops_at(awaited.replace(place));
+            (has_row, is_breakdown) = (false, false);
         } else if let Some(at) = header_at(&lower) {
             let header = lower[at..].split_whitespace().take(64).collect::<Vec<_>>().join(" ");
             columns = COLUMN.find_iter(&header).map(|column| column.as_str().to_owned()).collect();
-            (awaited, is_after_table) = (awaited.or(Some(place)), true);
-        } else if let Some(row) = row(&lower, &columns) {
-            match row {
-                Some((bytes, figure)) => log.push(|| test.measurement(bytes, figure)),
-                None => _ = log.unfinished.get_or_insert_with(|| format!("line {place}")),
+            (awaited, has_row, is_after_table) = (awaited.or(Some(place)), false, true);
+            if is_breakdown {
+                (columns, awaited) = (Vec::new(), None);
             }
+        } else if let Some((bytes, figure)) = row(&words, &columns, is_cut_off(line, text)) {
+            log.push(|| test.measurement(bytes, figure));
+            (awaited, has_row) = (Some(place), true);
+        } else if awaited.is_some() && is_after_table && words.first().is_some_and(|it| it.parse::<u64>().is_ok()) {
+            log.stops_at(Some(place));
+        } else if has_row && words.first().is_some_and(|word| word.starts_with("---")) {
             awaited = None;
+        } else if lower.contains("local results:") {
+            is_breakdown = true;
         } else if ERRORS.iter().any(|error| lower.contains(error)) {
             log.error.get_or_insert_with(|| excerpt(line));
         } else if lower.contains("using dma-buf for gpu") {
@@ -147,7 +168,7 @@ pub fn parse_text(text: &str) -> Option<BenchLog> {
             SETTING.captures_iter(line).for_each(|found| test.set(&found[1], &found[2]));
         }
     }
-    log.unfinished = log.unfinished.or(awaited.map(|line| format!("line {line}")));
+    log.stops_at(awaited);
     Some(log)
 }
 
@@ -161,11 +182,10 @@ fn header_at(lower: &str) -> Option<usize> {
         .filter(|_| lower.contains("iterations") && (lower.contains("average[") || lower.contains("t_avg[")))
 }
 
-/// `None` if the line is no row, and `Some(None)` if it is one that cannot be read.
-fn row(line: &str, columns: &[String]) -> Option<Option<(u64, Figure)>> {
-    // A launcher's label or a pipeline's timestamp may come first.
-    let words: Vec<_> = line.split_whitespace().skip_while(|word| word.ends_with([':', ']', 'z'])).take(64).collect();
-    let bytes = words.first().filter(|_| !columns.is_empty())?.parse().ok()?;
+/// `None` if the line is no row that can be read.
+fn row(words: &[&str], columns: &[String], is_cut_off: bool) -> Option<(u64, Figure)> {
+    let bytes = words.first().filter(|_| words.len() >= columns.len())?.parse().ok()?;
+    let words = &words[..words.len() - usize::from(is_cut_off)];
     let column = |start: &str| {
         let at = columns.iter().position(|column| column.starts_with(start))?;
         Some((columns[at].as_str(), number(words.get(at)?)?))
@@ -179,7 +199,7 @@ fn row(line: &str, columns: &[String]) -> Option<Option<(u64, Figure)>> {
         Some(gigabits(average, scale, bytes, column("msgrate[").map(|(_, rate)| rate)))
     });
     let latency = || column("t_typical[usec]").or(column("t_avg[usec]")).map(|(_, time)| Figure::Microseconds(time));
-    Some(bandwidth.or_else(latency).filter(|_| words.len() >= columns.len()).map(|figure| (bytes, figure)))
+    Some((bytes, bandwidth.or_else(latency)?))
 }
 
 /// Before 24.01 the file was JSON only in spirit: bare keys and words, and a comma after every member.

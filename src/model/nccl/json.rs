@@ -1,9 +1,12 @@
 //! Reads the file that nccl-tests writes with `-J`.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
-use super::{Half, Row, TestRun, collective_in};
+use super::{Half, Row, TOO_SLOW, TestRun, collective_in};
 use crate::model::logs::excerpt;
+use crate::model::measurement::plain;
 use crate::model::text::file_name;
 
 /// NCCL codes its version as one number, with two more digits since 2.9.
@@ -23,17 +26,22 @@ pub fn parse(name: &str, document: &Value) -> Option<TestRun> {
     let options = [("graph", "graph", 0), ("aggregated", "aggregated_iterations", 1)].into_iter();
     let options =
         options.filter_map(|(name, key, usual)| Some((name, config[key].as_u64().filter(|it| *it != usual)?)));
+    let ranks: BTreeMap<_, _> = devices.filter_map(rank).collect();
+    let each = |key: &str| config[key].as_u64().and_then(|count| usize::try_from(count).ok()).unwrap_or(1);
+    let others_of_a_process = each("nthreads").saturating_mul(each("ngpus")).saturating_sub(1);
     let rows: Vec<_> = results.iter().filter_map(row).collect();
     Some(TestRun {
         place: name.into(),
         named: document["args"][0].as_str().and_then(|program| collective_in(file_name(program))),
-        ranks: devices.filter_map(rank).collect(),
+        unlisted_ranks: ranks.len().saturating_mul(others_of_a_process),
+        ranks,
         nccl_version: document["nccl_version"].as_u64().map(version),
         options: options.collect(),
         broken_rows: results.len() - rows.len(),
         rows,
         out_of_bounds: document["out_of_bounds"]["count"].as_i64().map(i64::unsigned_abs),
         started: true,
+        error: (plain(&document["average_bus_bandwidth"]["okay"]) == "false").then(|| TOO_SLOW.into()),
         // This is NCCL's last message, which a run that went well can have too.
         warning: Some(text(&document["errors"][0])).filter(|message| !message.is_empty()),
         ..TestRun::default()

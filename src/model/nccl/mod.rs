@@ -31,6 +31,8 @@ pub const COLLECTIVES: [&str; 11] = [
     "scatter",
 ];
 
+const TOO_SLOW: &str = "the average bus bandwidth is under NCCL_TESTS_MIN_BW";
+
 /// One start of one program, such as `all_reduce_perf`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct TestRun {
@@ -40,6 +42,8 @@ pub struct TestRun {
     pub named: Option<&'static str>,
     /// The host and the GPU of each rank.
     pub ranks: BTreeMap<u32, (String, String)>,
+    /// The JSON lists only the first rank of each process.
+    pub unlisted_ranks: usize,
     /// What NCCL's own lines say, for a log that has lost the list of ranks.
     pub rank_count: Option<usize>,
     pub nccl_version: Option<String>,
@@ -90,7 +94,12 @@ pub fn collective_in(text: &str) -> Option<&'static str> {
 
 impl TestRun {
     pub fn size(&self) -> Option<usize> {
-        Some(self.ranks.len()).filter(|ranks| *ranks > 0).or(self.rank_count)
+        Some(self.ranks.len().saturating_add(self.unlisted_ranks)).filter(|ranks| *ranks > 0).or(self.rank_count)
+    }
+
+    /// Whether the test began, and the log lacks some of its results.
+    pub fn is_partial(&self) -> bool {
+        self.started && (self.out_of_bounds.is_none() || self.broken_rows > 0)
     }
 
     /// Zero if the log does not list its ranks.
@@ -162,8 +171,9 @@ impl TestRun {
                 .or_default()
                 .extend(row.halves.iter().map(bus));
         }
-        let (name, common, verified) =
-            (format!("nccl.{}", self.collective()), self.method(), self.wrong_values() == Some(0.0));
+        let (name, common) = (format!("nccl.{}", self.collective()), self.method());
+        // In older logs only the footer counts wrong values.
+        let verified = self.wrong_values() == Some(0.0) && self.out_of_bounds.is_some();
         let subject = self.size().map_or("all ranks".into(), |ranks| count(ranks, "rank"));
         let measured = sizes.into_iter().filter(|(_, samples)| samples.iter().any(|sample| *sample > 0.0));
         let measurements = measured.map(|((data_type, reduction, root, bytes), samples)| {

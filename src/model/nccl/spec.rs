@@ -86,9 +86,9 @@ impl NcclFloor {
         run.floor.map_or_else(is_alike, |floor| floor == index)
     }
 
-    /// Whether the floor is judged at `bytes`, in a run whose largest size is `largest`.
-    pub fn holds_at(&self, bytes: u64, largest: u64) -> bool {
+    /// Whether the floor is judged at `bytes`, in a run whose largest size, if that is known, is `largest`.
+    pub fn holds_at(&self, bytes: u64, largest: Option<u64>) -> bool {
         // A collective that shares its buffer out rounds the size down to suit the number of ranks.
-        self.size.map_or(bytes == largest, |Size(size)| bytes <= size && size - bytes <= size / 1000)
+        self.size.map_or(Some(bytes) == largest, |Size(size)| bytes <= size && size - bytes <= size / 1000)
     }
 }

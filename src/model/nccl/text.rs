@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Half, Row, TestRun, collective_in};
+use super::{Half, Row, TOO_SLOW, TestRun, collective_in};
 use crate::model::logs::{self, MAX_FIGURES, MAX_RUNS, excerpt, number};
 use crate::model::text::file_name;
 
@@ -145,7 +145,9 @@ impl Reader<'_> {
         let is_preamble =
             words.contains(&"nthread") || lower.contains("nccl-tests version") || lower.contains("test starting");
         if is_preamble {
-            self.begin(number, has_ended || !self.run.rows.is_empty() || !self.pending.is_empty());
+            // The ranks come after the preamble, so a run that has them and no more hung as it started.
+            let is_under_way = !(self.run.ranks.is_empty() && self.run.rows.is_empty() && self.pending.is_empty());
+            self.begin(number, has_ended || is_under_way);
             for (name, label, usual) in [("graph", "graph: ", 0), ("aggregated", "agg iters: ", 1)] {
                 let value = word_after(lower, label).and_then(|word| word.parse().ok());
                 self.run.options.extend(value.filter(|value| *value != usual).map(|value| (name, value)));
@@ -171,6 +173,8 @@ impl Reader<'_> {
             // The count is a C int, which many wrong values can overflow.
             let count = count.map(|count| count.unsigned_abs().max(words.contains(&"failed").into()));
             self.run.out_of_bounds = self.run.out_of_bounds.max(count);
+        } else if lower.contains("avg bus bandwidth") && words.contains(&"failed") {
+            self.run.error.get_or_insert_with(|| TOO_SLOW.into());
         } else if ERROR.is_match(lower) {
             self.run.error.get_or_insert_with(|| excerpt(&TAG.replace_all(line, "")));
         }
@@ -244,8 +248,9 @@ fn row(words: &[String], columns: Columns) -> Option<Row> {
     let [bytes, count, data_type, rest @ ..] = words else { return None };
     let reduction = rest.first().filter(|word| !is_figure(word));
     let rest = &rest[usize::from(reduction.is_some())..];
-    // With no header, a root shows as one figure more than the two halves have.
-    let has_root = columns.has_root.unwrap_or_else(|| rest.first().is_some_and(|word| word == "-1") || rest.len() > 8);
+    // With no header, a root is told from a time, which has decimals until it has five digits.
+    let is_root = |word: &String| word.parse::<i32>().is_ok_and(|number| number < 10_000);
+    let has_root = columns.has_root.unwrap_or_else(|| rest.first().is_some_and(is_root));
     let (root, figures) = rest.split_at_checked(has_root.into())?;
     let half = |index: usize| {
         let [time, algorithm, bus, check] = figures.get(index * columns.half_width..)?.first_chunk()?;

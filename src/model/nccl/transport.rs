@@ -62,6 +62,7 @@ pub struct Transport {
     pub found_no_rdma_device: bool,
     found_data_direct: bool,
     sharp_channels: usize,
+    collnet_is_direct: bool,
     collnet_failed: bool,
 }
 
@@ -75,7 +76,8 @@ impl Transport {
                 names.insert(name.into());
             }
         };
-        if let Some((_, path)) = message.split_once(" via net/") {
+        // A device follows the network's name, unless the line was cut inside that.
+        if let Some((_, path)) = message.split_once(" via net/").filter(|(_, path)| path.contains('/')) {
             note(&mut self.carriers, path);
             self.channels += 1;
             self.direct_channels += usize::from(path.contains("/gdrdma"));
@@ -84,6 +86,7 @@ impl Transport {
             note(&mut self.chosen, name);
         }
         self.sharp_channels += usize::from(message.contains(" via collnet/sharp"));
+        self.collnet_is_direct |= message.contains(" via collnet/") && message.contains("/gdrdma");
         self.collnet_failed |= message.contains("cannot initialize collnet");
         self.found_data_direct |= message.contains("data direct dma interface is detected");
         self.found_no_rdma_device |=
@@ -97,10 +100,12 @@ impl Transport {
 
     /// `None` if the log shows no traffic between nodes.
     pub fn used(&self, feature: Feature) -> Option<bool> {
+        // NCCL connects only what its algorithm uses, so a run through SHARP may have no other channel.
+        let is_direct = self.direct_channels > 0 || (self.channels == 0 && self.collnet_is_direct);
         (self.channels + self.sharp_channels > 0).then_some(match feature {
-            Feature::Gpudirect => self.direct_channels > 0,
+            Feature::Gpudirect => is_direct,
             // NCCL names no device in a channel's line, but by default hides the other path of a NIC that has this one.
-            Feature::DataDirect => self.found_data_direct && self.direct_channels > 0,
+            Feature::DataDirect => self.found_data_direct && is_direct,
             // The channels are announced before the switches have agreed to them.
             Feature::Sharp => self.sharp_channels > 0 && !self.collnet_failed,
         })

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::end::Address;
-use super::tally::Tally;
+use super::tally::{Latency, Tally};
 use crate::hw::Outcome;
 use crate::hw::verbs::Remote;
 use crate::model::live::test::RdmaTest;
@@ -70,6 +70,7 @@ enum Outlet {
 }
 
 const THERE: &str = "at the other end, ";
+const FOREIGN: &str = "the other end does not speak imgvet's protocol";
 const GONE: &str = "the other end went away: its connection closed";
 
 impl Channel {
@@ -174,17 +175,26 @@ fn read_message(reader: &mut impl BufRead) -> Outcome<Message> {
     let mut line = Vec::new();
     match reader.take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line) {
         Ok(_) if line.ends_with(b"\n") || line.len() as u64 == MAX_MESSAGE_BYTES => {
-            match serde_json::from_slice(&line).map_err(|_| "the other end does not speak imgvet's protocol")? {
-                Message::Failed(cause) => Ok(Message::Failed(cause.chars().take(MAX_CAUSE).collect())),
-                message => Ok(message),
-            }
+            serde_json::from_slice(&line).ok().and_then(within_limits).ok_or_else(|| FOREIGN.into())
         }
         _ => Err(GONE.into()),
     }
 }
 
+/// What a message says goes into the report, once for each measurement.
+fn within_limits(message: Message) -> Option<Message> {
+    match &message {
+        Message::Failed(cause) => Some(Message::Failed(cause.chars().take(MAX_CAUSE).collect())),
+        Message::Card(card) => card.address.is_possible().then_some(message),
+        Message::Tally(tally) => tally.latency.as_ref().is_none_or(Latency::is_possible).then_some(message),
+        _ => Some(message),
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
     #[test]
@@ -200,6 +210,31 @@ mod tests {
             assert!(read_message(&mut &good[..place]).is_err());
             mangled[place] = random.u8(..);
             assert!(matches!(read_message(&mut &mangled[..]), Ok(Message::Tally(_)) | Err(_)));
+        }
+    }
+
+    #[test]
+    fn names_and_figures_that_no_port_could_give_are_refused() {
+        let gid = json!({ "index": 0, "address": "fe80::1", "is_roce_v2": false });
+        let card = json!({ "Card": { "qps": [1], "region": null, "seed": 1, "address": {
+            "host": "h".repeat(255), "port": "mlx5_0", "link_layer": "infiniband", "is_software": false, "lid": 1,
+            "needs_global_header": false, "gid": gid, "pkey": 65535, "mtu": 4096, "reads_in_flight": 1,
+        } } });
+        let latency = json!({ "samples": [2.0, 2.0, 2.0, 2.0, 2.0], "spread": [0.0, 2.0, 3.0, 4.0, 5.0] });
+        let tally = json!({ "Tally": { "samples": [], "latency": latency, "messages": [1, 1], "wire": null } });
+        let is_taken = |message: &Value| read_message(&mut format!("{message}\n").as_bytes()).is_ok();
+        for (good, place, value) in [
+            (&card, "/Card/address/host", json!("h".repeat(256))),
+            (&card, "/Card/address/port", json!("p".repeat(256))),
+            (&card, "/Card/address/mtu", json!(0)),
+            (&card, "/Card/address/reads_in_flight", json!(0)),
+            (&tally, "/Tally/latency/samples", json!(vec![2.0; 6])),
+            (&tally, "/Tally/latency/samples/0", json!(-2.0)),
+            (&tally, "/Tally/latency/spread/1", json!(-2.0)),
+        ] {
+            let mut bad = good.clone();
+            *bad.pointer_mut(place).unwrap() = value;
+            assert!(is_taken(good) && !is_taken(&bad), "{place}");
         }
     }
 }

@@ -15,6 +15,8 @@ use crate::model::live::test::Memory;
 use crate::probe::system::System;
 use crate::probe::{pci, ports};
 
+const MAX_NAME: usize = 255;
+
 /// Which port to use, and how.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Place {
@@ -48,6 +50,13 @@ pub struct Address {
     pub pkey: u16,
     pub mtu: u32,
     pub reads_in_flight: u8,
+}
+
+impl Address {
+    /// For one that another host sent.
+    pub fn is_possible(&self) -> bool {
+        self.host.len().max(self.port.len()) <= MAX_NAME && (256..=4096).contains(&self.mtu) && self.reads_in_flight > 0
+    }
 }
 
 pub struct End {
@@ -148,7 +157,7 @@ impl End {
         let looks = if cause.contains("Flushed") { 20 } else { 1 };
         let is_down = |look| {
             if look > 0 {
-                std::thread::sleep(std::time::Duration::from_millis(50));
+                std::thread::sleep(Duration::from_millis(50));
             }
             self.device.port(self.port.number).is_ok_and(|status| !status.active)
         };

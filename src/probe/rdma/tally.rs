@@ -67,6 +67,11 @@ impl Latency {
         let samples = starts.zip(ends).map(|(&start, &end)| percentiles(&mut trips[start..end])[1]).collect();
         Self { samples, spread: percentiles(trips) }
     }
+
+    /// For one that another host sent.
+    pub fn is_possible(&self) -> bool {
+        self.samples.len() == SAMPLES && self.samples.iter().chain(&self.spread).all(|time| *time >= 0.0)
+    }
 }
 
 /// `tallies` are this end's and the other's.

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Command, Journal, command};
 use crate::hw::Outcome;
 use crate::model::live::port::{LinkLayer, Port};
+use crate::model::measurement::plain;
 use crate::probe::rdma::Place;
 
 /// In 198.18.0.0/15, which RFC 2544 sets aside for benchmarks.
@@ -94,7 +95,7 @@ fn restore(interface: &str, links: &[Value], routes: &[Value]) -> Outcome<Vec<Co
     // A veth names its peer as its link, and the peer names it back.
     let rests_on_it = |other: &&Value| other["link"] == interface && link["link"] != other["ifname"];
     if let Some(other) = link.get("master").or(links.iter().find(rests_on_it).map(|other| &other["ifname"])) {
-        return Err(format!("{} is built on {interface}", word(other)));
+        return Err(format!("{} is built on {interface}", plain(other)));
     }
     let is_used =
         |route: &&Value| route["dev"] == interface || items(&route["nexthops"]).any(|hop| hop["dev"] == interface);
@@ -104,14 +105,14 @@ fn restore(interface: &str, links: &[Value], routes: &[Value]) -> Outcome<Vec<Co
     }
     let with = |mut command: Command, object: &Value, options: &[(&str, &str)]| {
         for (key, option) in options.iter().filter(|(key, _)| !object[key].is_null()) {
-            command.0.extend([option.to_string(), word(&object[key])]);
+            command.0.extend([option.to_string(), plain(&object[key])]);
         }
         command
     };
     let mut commands = vec![command!("ip link set dev", interface, "up")];
     for address in items(&link["addr_info"]).filter(|address| address["family"] == "inet" || address["scope"] != "link")
     {
-        let prefix = format!("{}/{}", word(&address["local"]), address["prefixlen"]);
+        let prefix = format!("{}/{}", plain(&address["local"]), address["prefixlen"]);
         let options = [
             ("address", "peer"),
             ("broadcast", "broadcast"),
@@ -135,17 +136,13 @@ fn restore(interface: &str, links: &[Value], routes: &[Value]) -> Outcome<Vec<Co
             ("prefsrc", "src"),
             ("metric", "metric"),
         ];
-        commands.push(with(command!("ip route replace", word(&route["dst"]), "dev", interface), route, &options));
+        commands.push(with(command!("ip route replace", plain(&route["dst"]), "dev", interface), route, &options));
     }
     Ok(commands)
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
-}
-
-fn word(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
 #[cfg(test)]
