@@ -22,7 +22,7 @@ pub fn read(what: &str, path: &Path, limit: u64) -> miette::Result<Vec<u8>> {
 
 /// How a report records which input it was judged against.
 pub fn record(path: &str, bytes: &[u8]) -> InputFile {
-    InputFile { path: path.into(), sha256: Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect() }
+    InputFile { path: path.into(), sha256: hex::encode(Sha256::digest(bytes)) }
 }
 
 pub fn waivers(path: Option<&Path>) -> miette::Result<Vec<Waiver>> {

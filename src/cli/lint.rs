@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use miette::{IntoDiagnostic, bail};
+use miette::IntoDiagnostic;
 
 use super::output::Output;
 use super::{input, this_run};
@@ -46,9 +46,6 @@ pub fn run(arguments: &Arguments) -> miette::Result<ExitCode> {
     if arguments.online {
         let base = target::open(arguments.base.as_deref(), None)?;
         let packages = match arguments.base {
-            Some(_) if !base.image.is_directory("/etc/apt").into_diagnostic()? => {
-                bail!("--base takes an image with apt, and {} has no /etc/apt", base.name)
-            }
             Some(_) => collect::facts(&base, &policy, &Default::default()).packages.into_diagnostic()?,
             None => None,
         };

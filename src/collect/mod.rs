@@ -1,6 +1,7 @@
 //! Reads an image's files into facts. Nothing here runs a program from the image.
 
 pub mod apt;
+mod budget;
 mod dpkg;
 pub mod drivers;
 mod kernels;

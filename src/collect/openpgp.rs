@@ -81,8 +81,9 @@ pub fn verify(data: &[u8], signatures: &[u8], keyrings: &[&Keyring]) -> Result<V
 }
 
 fn verify_one(data: &[u8], signature: &packet::Signature, keyrings: &[&Keyring]) -> Signature {
-    let fingerprint = signature.issuer_fingerprint().first().map(|fingerprint| hex(fingerprint.as_bytes()));
-    let id = signature.issuer_key_id().first().map(|id| hex(id.as_ref()));
+    let fingerprint =
+        signature.issuer_fingerprint().first().map(|fingerprint| hex::encode_upper(fingerprint.as_bytes()));
+    let id = signature.issuer_key_id().first().map(hex::encode_upper);
     let is_issuer = |key: &Key| fingerprint.as_ref().map_or(id.as_ref() == Some(&key.id), |it| *it == key.fingerprint);
     // Of several copies of one key, the first counts.
     let outcome = match keyrings.iter().flat_map(|keyring| &keyring.keys).find(|(key, _)| is_issuer(key)) {
@@ -248,14 +249,14 @@ fn newest<'a, Part>(
 }
 
 fn describe(key: &impl KeyDetails, binding: Option<&packet::Signature>, revoked: bool) -> Key {
-    let fingerprint = hex(key.fingerprint().as_bytes());
+    let fingerprint = hex::encode_upper(key.fingerprint().as_bytes());
     let lifetime = binding.and_then(|binding| binding.key_expiration_time()?.as_secs());
     // Old keys state no usage, and may then do whatever their algorithm can.
     let flags = binding.map(packet::Signature::key_flags).filter(|flags| *flags != packet::KeyFlags::default());
     Key {
         primary_fingerprint: fingerprint.clone(),
         fingerprint,
-        id: hex(key.legacy_key_id().as_ref()),
+        id: hex::encode_upper(key.legacy_key_id()),
         algorithm: algorithm(key.public_params()),
         can_sign: flags.is_none_or(|flags| flags.sign()),
         expires: lifetime.and_then(|lifetime| after(key.created_at().as_secs(), lifetime)),
@@ -293,8 +294,4 @@ fn digest(signature: &packet::Signature) -> String {
 
 fn after(start: u32, seconds: u32) -> Option<Timestamp> {
     Timestamp::from_second(i64::from(start) + i64::from(seconds)).ok()
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02X}")).collect()
 }

@@ -10,6 +10,7 @@ const HARMLESS: Harmless = &[
     // Only the names count.
     ("/usr/lib/apt/methods/*", "any"),
     ("/var/lib/*/lock*", "any"),
+    ("/var/lib/dpkg/info/*", "any"),
     ("/var/lib/apt/extended_states", "any"),
     // Read only for a keyring that not everyone may read.
     ("/etc/passwd", "any"),

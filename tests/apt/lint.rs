@@ -111,8 +111,6 @@ fn online_looks_for_each_pin_in_the_sources_that_it_is_given() {
         online(json!({"hello": "0.9"}), given).has_only(&["fail sources.served hello"]);
     }
     online(json!({"Hello": "1"}), &source).has_only(&[]);
-    let without_apt = Root::debian();
-    online(json!({}), &format!("--base={}", without_apt.path().display())).is_error("no /etc/apt");
     online(json!({"other": "1"}), &source).has_only(&["unknown sources.served other"]).says("--base");
     online(json!({"other": "1"}), &base).has_only(&["fail sources.served other"]);
 

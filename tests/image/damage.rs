@@ -18,7 +18,7 @@ const HARMLESS: Harmless = &[
     ("*/modules.dep.bin", "none"),
     // Fewer built-in modules and fewer exclusions can only add failures.
     ("*/modules.builtin", "empty cut"),
-    ("*/dkms.conf", "empty cut"),
+    ("*/dkms.conf", "empty cut noise"),
     // The report says that it was not read.
     ("/boot/vmlinuz-*", "unreadable"),
 ];

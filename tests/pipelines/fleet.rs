@@ -101,9 +101,11 @@ fn a_failure_that_nodes_share_is_said_once() {
 fn no_verdict_but_a_pass_lets_the_fleet_pass() {
     let is = |change: &dyn Fn(&mut Value), expected: &[&str]| _ = judge(&fleet_where(3, change)).has_only(expected);
     is(&|it| add_finding(it, "unknown", "incomplete"), &["unknown peermem.build 6.8.0-1 on n3"]);
-    is(&|it| add_finding(it, "unknown", "pass"), &["unknown peermem.build 6.8.0-1 on n3"]);
     is(&|it| add_finding(it, "warn", "fail"), &["fail fleet.verdict n3", "warn peermem.build 6.8.0-1 on n3"]);
-    is(&|it| add_finding(it, "fail", "pass"), &["unknown fleet.missing n3", "unknown fleet.reports reports/n3.json"]);
+    for status in ["fail", "unknown"] {
+        let refused = ["unknown fleet.missing n3", "unknown fleet.reports reports/n3.json"];
+        is(&|it| add_finding(it, status, "pass"), &refused);
+    }
     is(&|it| it["findings"] = json!([]), &["unknown fleet.verdict n3"]);
     let stopped =
         |it: &mut Value| (it["verdict"], it["error"], it["inventory"]) = ("error".into(), "no BOM".into(), json!({}));

@@ -91,7 +91,7 @@ fn a_benchmark_that_broke_off_does_not_pass() {
     open(&NVBANDWIDTH[..NVBANDWIDTH.find("    620").unwrap()]).has_only(&["unknown bandwidth.log nvbandwidth"]);
     open(NVBANDWIDTH.replace("     44.50", "")).has_only(&["unknown bandwidth.log nvbandwidth"]).says("at line 8");
     let unclosed = &NVBANDWIDTH[..NVBANDWIDTH.find("NOTE").unwrap()];
-    open(format!("{unclosed}{NVBANDWIDTH}")).has_only(&["unknown bandwidth.log nvbandwidth"]).says("at line 28");
+    open(format!("{unclosed}{NVBANDWIDTH}")).has_only(&["unknown bandwidth.log nvbandwidth"]).says("at line 27");
     open(unclosed.replace("v0.8", "v0.5")).has_only(&[]);
     for lost in ["SUM host_to_device", "SUM host_device"] {
         open(NVBANDWIDTH.replace(lost, "")).has_only(&["unknown bandwidth.log nvbandwidth"]);

@@ -16,7 +16,7 @@ impl<'a> Scope<'a> {
             return Ok(Err(finding.follows("modules.available", name)));
         }
         let Some(module) = found.module() else { return Ok(Ok(None)) };
-        Ok(self.refusal(module)?.map_or(Ok(Some(module)), |finding| Err(finding.follows("modules.link", name))))
+        Ok(self.refusal(module)?.map(|finding| finding.follows("modules.link", name)).map_or(Ok(Some(module)), Err))
     }
 
     /// A failure if modprobe cannot even get to a module's file.

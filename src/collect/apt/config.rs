@@ -1,8 +1,8 @@
 //! Reads apt.conf and apt.conf.d.
 
-use super::budget::Budget;
 use super::files;
 use super::syntax::take_word;
+use crate::collect::budget::Budget;
 use crate::image::Image;
 use crate::model::apt::config::Config;
 use crate::model::apt::sources::{Location, Problem};

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rayon::prelude::*;
 
-use super::budget::Budget;
 use super::files;
+use crate::collect::budget::Budget;
 use crate::collect::openpgp::{Keyring, before_damage, encoding};
 use crate::image::{Image, Kind};
 use crate::model::apt::config::Config;

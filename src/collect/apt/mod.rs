@@ -1,6 +1,5 @@
 //! Reads an image as its own apt would, with no apt or gpg on this machine.
 
-pub mod budget;
 mod catalogue;
 pub mod config;
 mod files;
@@ -18,9 +17,9 @@ mod verifier;
 
 use rayon::prelude::*;
 
-use self::budget::Budget;
 use self::sources::Parsed;
 use self::survey::Survey;
+use super::budget::Budget;
 use crate::image::{Image, NULL_DEVICE};
 use crate::model::apt::Apt;
 use crate::model::apt::catalogue::Offer;

@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256, Sha512};
 
 use super::release::{self, MAX_BYTES};
 use super::transport::Transport;
-use crate::collect::openpgp::{Keyring, hex};
+use crate::collect::openpgp::Keyring;
 use crate::model::apt::release::{Index, ListedFile, Refusal, Release};
 use crate::model::apt::sources::Source;
 
@@ -67,8 +67,8 @@ impl Server<'_> {
             )));
         }
         let (algorithm, digest): (_, fn(&[u8]) -> String) = match hash.len() {
-            64 => ("SHA256", |bytes| hex(&Sha256::digest(bytes))),
-            128 => ("SHA512", |bytes| hex(&Sha512::digest(bytes))),
+            64 => ("SHA256", |bytes| hex::encode_upper(Sha256::digest(bytes))),
+            128 => ("SHA512", |bytes| hex::encode_upper(Sha512::digest(bytes))),
             _ => return self.get(name, *size),
         };
         let directory = name.rsplit_once('/').map_or(String::new(), |(directory, _)| format!("{directory}/"));

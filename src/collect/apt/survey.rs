@@ -5,12 +5,12 @@ use std::io::{BufRead, BufReader};
 use jiff::Timestamp;
 use rayon::prelude::*;
 
-use super::budget::Budget;
 use super::keys::{Keyrings, Loaded};
 use super::release;
 use super::scan::{Names, Scanned, Wanted, scan};
 use super::served::Server;
 use super::transport::Transport;
+use crate::collect::budget::Budget;
 use crate::collect::openpgp::Keyring;
 use crate::image::{Image, decompress};
 use crate::model::apt::catalogue::{Offer, Origin};

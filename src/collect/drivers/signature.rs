@@ -3,7 +3,6 @@
 use object::ReadRef;
 
 use super::elf::Parsed;
-use crate::collect::openpgp::hex;
 use crate::model::drivers::module::Signer;
 
 const MARK: &[u8] = b"~Module signature appended~\n";
@@ -28,12 +27,12 @@ fn first_signer(message: &[u8]) -> Option<Signer> {
     // ContentInfo, its content, SignedData, the SignerInfos, the first of them, and its identifier.
     let identifier = descend(message, &[0, 1, 0, usize::MAX, 0, 1])?;
     let Some([issuer, serial]) = values(&identifier).and_then(|parts| <[_; 2]>::try_from(parts).ok()) else {
-        return Some(Signer { name: "a key given by its id".into(), key: hex(&identifier) });
+        return Some(Signer { name: "a key given by its id".into(), key: hex::encode_upper(&identifier) });
     };
     let attributes: Vec<_> = values(&issuer)?.iter().filter_map(|set| values(&descend(set, &[0])?)).collect();
     let name = attributes.iter().find(|pair| pair.first().is_some_and(|id| *id == COMMON_NAME)).or(attributes.last());
     let serial = serial.strip_prefix(&[0]).unwrap_or(&serial);
-    Some(Signer { name: String::from_utf8_lossy(name?.get(1)?).into(), key: hex(serial) })
+    Some(Signer { name: String::from_utf8_lossy(name?.get(1)?).into(), key: hex::encode_upper(serial) })
 }
 
 /// Follows a path of positions through nested values. `usize::MAX` is the last.

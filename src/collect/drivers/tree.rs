@@ -48,12 +48,11 @@ fn modules(image: &Image, request: &Request) -> Evidence<ModuleTree> {
     let Request { release, directory, .. } = *request;
     let path = format!("{directory}/modules.dep.bin");
     let index = image.read(&path, MAX_TEXT)?.map(|bytes| index::parse(&bytes)).transpose();
-    let builtin = image.read_text(&format!("{directory}/modules.builtin"))?.unwrap_or_default();
     let mut tree = ModuleTree {
         release: release.into(),
         directory: directory.into(),
         index: index.map_err(|cause| Unreadable::new(path, cause))?,
-        builtin: builtin.lines().filter_map(name_of_file).collect(),
+        builtin: builtin(image, &format!("{directory}/modules.builtin"))?,
         added: Vec::new(),
         unindexed: Vec::new(),
         files: BTreeMap::new(),
@@ -90,6 +89,12 @@ fn paths_to_read<'a>(index: &'a Index, names: &BTreeSet<String>) -> BTreeSet<&'a
     // Where OFED replaces the whole stack, some other module must show what the kernel's own look like.
     let reference = index.values().find(|entry| entry.path.starts_with("kernel/") && entry.needs.is_empty());
     entries.chain(reference).flat_map(|entry| entry.needs.iter().chain([&entry.path])).map(String::as_str).collect()
+}
+
+fn builtin(image: &Image, path: &str) -> Evidence<BTreeSet<String>> {
+    let text = image.read_text(path)?.unwrap_or_default();
+    let name = |line| name_of_file(line).ok_or_else(|| Unreadable::new(path, "it has a line that names no module"));
+    text.lines().filter(|line| !line.is_empty()).map(name).collect()
 }
 
 /// The module files at or below some paths, as depmod would come upon them.

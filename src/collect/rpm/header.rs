@@ -2,8 +2,6 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::collect::openpgp::hex;
-
 #[derive(Clone, Copy)]
 pub enum Tag {
     Region = 63,
@@ -80,6 +78,6 @@ impl<'a> Header<'a> {
         for part in [&MAGIC, counts.as_flattened(), index, data] {
             digest.update(part);
         }
-        Some(hex(&digest.finalize()))
+        Some(hex::encode_upper(digest.finalize()))
     }
 }

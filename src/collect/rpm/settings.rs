@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::ini::{self, Malformed, Section};
 use super::transport::shown;
 use super::variables::{System, Variables};
-use crate::collect::apt::budget::Budget;
+use crate::collect::budget::Budget;
 use crate::image::{Image, NULL_DEVICE};
 use crate::model::evidence::{Evidence, Unreadable};
 use crate::model::rpm::{Automatic, Filter, Manager, Problem, Repo, Setup};

@@ -9,7 +9,7 @@ use super::ini::Section;
 use super::metadata::{self, Primary};
 use super::settings::Settings;
 use super::transport::{Transport, below, local_path, shown};
-use crate::collect::openpgp::{self, Keyring, hex};
+use crate::collect::openpgp::{self, Keyring};
 use crate::image::Image;
 use crate::model::apt::release::Refusal;
 use crate::model::apt::uri::Credentials;
@@ -123,7 +123,7 @@ impl Surveyor<'_> {
             Err(Refusal::Missing) => return Err(broken("is missing")),
             list => list?,
         };
-        if sha256.is_some_and(|sum| !sum.eq_ignore_ascii_case(&hex(&Sha256::digest(&list)))) {
+        if sha256.is_some_and(|sum| !sum.eq_ignore_ascii_case(&hex::encode_upper(Sha256::digest(&list)))) {
             return Err(broken("does not match its checksum"));
         }
         let offers =
@@ -156,7 +156,7 @@ impl Surveyor<'_> {
     fn cache_directories(&self, repo: &Repo, section: &Section) -> Vec<String> {
         let url =
             ["metalink", "mirrorlist", "baseurl"].into_iter().find_map(|key| section.list(key).into_iter().next());
-        let hash = hex(&Sha256::digest(url.unwrap_or_default())).to_ascii_lowercase();
+        let hash = hex::encode(Sha256::digest(url.unwrap_or_default()));
         let directory = |Settings { setup, main, .. }: &Settings| {
             let cache = main.get("cachedir").map_or(format!("/var/cache/{}", setup.manager), String::from);
             format!("{cache}/{}-{}", repo.id, &hash[..if setup.manager == Manager::Dnf { 16 } else { 8 }])

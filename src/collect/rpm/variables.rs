@@ -7,9 +7,9 @@ use regex::Regex;
 
 use super::database::Release;
 use super::ini::Section;
-use crate::collect::apt::budget::Budget;
+use crate::collect::budget::Budget;
 use crate::image::{Image, Kind};
-use crate::model::evidence::Evidence;
+use crate::model::evidence::{Evidence, Unreadable};
 use crate::model::rpm::Manager;
 
 /// What dnf looks for, in this order, to learn the release.
@@ -72,10 +72,10 @@ impl Variables {
             for name in image.list(&directory)? {
                 let path = format!("{directory}/{name}");
                 files.spend(1, &path)?;
-                // dnf leaves a variable unset unless it is a regular file in UTF-8.
                 if image.stat(&path)?.is_some_and(|stat| stat.kind == Kind::File)
-                    && let Some(Ok(text)) = image.read(&path, MAX_VALUE_BYTES)?.map(String::from_utf8)
+                    && let Some(bytes) = image.read(&path, MAX_VALUE_BYTES)?
                 {
+                    let text = String::from_utf8(bytes).map_err(|_| Unreadable::new(&path, "dnf needs it in UTF-8"))?;
                     values.insert(name, text.lines().next().unwrap_or_default().into());
                 }
             }

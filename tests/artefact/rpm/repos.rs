@@ -182,9 +182,9 @@ fn settings_past_a_limit_are_unknown() {
 }
 
 #[test]
-fn a_variable_that_is_not_utf8_is_not_set() {
+fn a_variable_that_is_not_utf8_is_unreadable() {
     let alma = Alma::new();
     alma.write("/etc/dnf/vars/channel", b"caf\xe9\n").edit(REPO_FILE, "$releasever", "$channel");
-    assert!(alma.dnf("config-manager --dump base").1.contains("/$channel/"));
-    alma.offline("sources.syntax").has_only(&[&format!("warn sources.syntax {REPO_FILE}")]).says("does not set");
+    assert!(!alma.dnf("config-manager --dump base").1.contains("/caf"));
+    alma.offline("sources.syntax").has_only(&["unknown sources.syntax /etc/dnf/vars/channel"]).says("UTF-8");
 }
