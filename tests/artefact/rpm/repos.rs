@@ -165,7 +165,8 @@ fn settings_past_a_limit_are_unknown() {
     let numbered = |count, text: &str| (0..count).map(|n| text.replace('N', &n.to_string())).collect::<String>();
     let with = |option: &str| format!("[x]\nbaseurl=http://h/\n{option}");
     // The image has one repository already.
-    let limits: [(&dyn Fn(usize) -> String, usize, &str); 5] = [
+    type Text<'a> = &'a dyn Fn(usize) -> String;
+    let limits: [(Text, usize, &str); 5] = [
         (&|count| numbered(count, "[xN]\nenabled=0\n"), 1999, "2000 repositories"),
         (&|count| numbered(count, "[xN]\nbaseurl=http://h/\n"), 199, "200 enabled"),
         (&|count| with("gpgkey=") + &numbered(count, "http://h/N "), 32, "32 key files"),
