@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+
+/// A key that expires within this time is worth a warning.
+pub const SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 /// Whether `name` has the form of a fingerprint or a long key id.
 pub fn is_key_name(name: &str) -> bool {

@@ -1,12 +1,12 @@
 //! Each repository's keys, and the signature of its index.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{NEEDS, each_repo, with_rpm};
 use crate::check::{Check, Context, Outcome};
 use crate::model::evidence::Evidence;
 use crate::model::finding::Finding;
-use crate::model::openpgp::{Key, Outcome as Verification};
+use crate::model::openpgp::{Key, Outcome as Verification, SOON};
 use crate::model::report::Stage;
 use crate::model::repository::without_credentials;
 use crate::model::rpm::{Manager, Repo, Rpm, Survey};
@@ -45,8 +45,6 @@ pub const SIGNATURE: Check = Check {
     remedy: "add the repository's current key to its gpgkey",
     run: signature,
 };
-
-const SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 fn fault_of(key: &Key, time: Timestamp) -> Option<String> {
     let expiry = || key.expires.filter(|expiry| *expiry <= time).map(|it| format!("expires on {}", it.strftime("%F")));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::index::INDEX;
 use super::{NEEDS, each_source, with_apt};
@@ -11,7 +11,7 @@ use crate::model::apt::trust::KeyFile;
 use crate::model::apt::{Apt, SourceState};
 use crate::model::evidence::Evidence;
 use crate::model::finding::Finding;
-use crate::model::openpgp::{Key, Outcome as Verification};
+use crate::model::openpgp::{Key, Outcome as Verification, SOON};
 use crate::model::report::Stage;
 use crate::model::repository::without_credentials;
 use crate::model::text::list;
@@ -50,8 +50,6 @@ pub const SIGNATURE: Check = Check {
     remedy: "add the repository's current key to the source's keyring",
     run: signature,
 };
-
-const SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 fn keys_of(files: &[KeyFile]) -> impl Iterator<Item = &Key> {
     files.iter().flat_map(|file| file.keys.iter().flatten())

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
+use toml::{Table, Value};
 
 use super::files;
 use crate::image::Image;
 use crate::model::apt::config::Config;
 use crate::model::apt::trust::{IN_BINDINGS, OVER_DATA, Verifier};
-use crate::model::evidence::Evidence;
+use crate::model::evidence::{Evidence, Unreadable};
 use crate::model::packages::Packages;
 use crate::model::version::Scheme;
 
@@ -49,20 +50,20 @@ fn sequoia_policy(image: &Image) -> Evidence<BTreeMap<String, Timestamp>> {
     for name in REJECTED_ALGORITHMS.into_iter().chain(REJECTED_DIGESTS) {
         set(&mut cutoffs, name, Timestamp::MIN);
     }
-    let text = POLICY_FILES.iter().find_map(|path| files::text(image, path).transpose()).transpose()?;
-    // Of TOML, the policy uses only tables and `dotted.key = value`.
-    let mut table = "";
-    for line in text.iter().flat_map(|text| text.lines()).map(|line| line.split('#').next().unwrap_or_default().trim())
-    {
-        if let Some(name) = line.strip_prefix('[') {
-            table = name.trim_end_matches(']').trim();
-        } else if let Some((key, value)) = line.split_once('=') {
-            let key = format!("{table}.{}", key.trim());
-            let name = ["asymmetric_algorithms.", "hash_algorithms."].iter().find_map(|table| key.strip_prefix(table));
-            if let Some((name, cutoff)) = name.zip(cutoff(value.trim().trim_matches(['"', '\'']))) {
-                set(&mut cutoffs, name, cutoff);
+    for path in POLICY_FILES {
+        let Some(text) = files::text(image, path)? else { continue };
+        let refused = |error: toml::de::Error| Unreadable::new(path, format!("it is not TOML: {}", error.message()));
+        let policy: Table = text.parse().map_err(refused)?;
+        let tables = ["asymmetric_algorithms", "hash_algorithms"].map(|name| policy.get(name)?.as_table());
+        for (name, value) in tables.into_iter().flatten().flatten() {
+            match value.as_table() {
+                Some(uses) => {
+                    cutoffs.extend(uses.iter().filter_map(|(it, at)| Some((format!("{name}.{it}"), cutoff(at)?))))
+                }
+                None => cutoff(value).into_iter().for_each(|cutoff| set(&mut cutoffs, name, cutoff)),
             }
         }
+        break;
     }
     Ok(cutoffs)
 }
@@ -72,10 +73,13 @@ fn set(cutoffs: &mut BTreeMap<String, Timestamp>, name: &str, cutoff: Timestamp)
     cutoffs.extend(["", IN_BINDINGS, OVER_DATA].map(|suffix| (format!("{name}{suffix}"), cutoff)));
 }
 
-fn cutoff(value: &str) -> Option<Timestamp> {
-    match value {
-        "never" => Some(Timestamp::MIN),
-        "always" => Some(Timestamp::MAX),
-        date => TimeZone::UTC.to_timestamp(date.get(..10)?.parse::<Date>().ok()?.into()).ok(),
+fn cutoff(value: &Value) -> Option<Timestamp> {
+    match value.as_str() {
+        Some("never") => Some(Timestamp::MIN),
+        Some("always") => Some(Timestamp::MAX),
+        text => {
+            let date = text.map(String::from).or_else(|| Some(value.as_datetime()?.to_string()))?;
+            TimeZone::UTC.to_timestamp(date.get(..10)?.parse::<Date>().ok()?.into()).ok()
+        }
     }
 }

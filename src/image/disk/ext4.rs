@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::error::Error;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use ext4_view::{Ext4Error, Ext4Read};
 
@@ -36,12 +36,13 @@ const MAX_GROUPS: u64 = 1 << 19;
 
 #[derive(Clone)]
 pub struct Ext4 {
-    id: u64,
+    id: Arc<u64>,
     device: Shared,
 }
 
 /// The library's types cannot pass between threads, so each thread loads the filesystem for itself.
 struct Loaded {
+    owner: Weak<u64>,
     filesystem: ext4_view::Ext4,
     /// Opening a file and seeking in it cost more than reading on.
     last_file: Option<(String, ext4_view::File)>,
@@ -53,19 +54,20 @@ impl Ext4 {
     pub fn open(device: &Shared) -> io::Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         require_readable(&device.bytes(EXT_SUPERBLOCK as u64, 1024)?, device.size())?;
-        let filesystem = Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), device: device.clone() };
+        LOADED.with_borrow_mut(|loaded| loaded.retain(|_, it| it.owner.strong_count() > 0));
+        let filesystem = Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed).into(), device: device.clone() };
         filesystem.stat("/")?;
         Ok(filesystem)
     }
 
     fn with<T>(&self, action: impl FnOnce(&mut Loaded) -> Result<T, Ext4Error>) -> io::Result<T> {
         guarded("ext4 filesystem", || {
-            let outcome = LOADED.with_borrow_mut(|loaded| match loaded.entry(self.id) {
+            let outcome = LOADED.with_borrow_mut(|loaded| match loaded.entry(*self.id) {
                 Entry::Occupied(entry) => action(entry.into_mut()),
                 Entry::Vacant(entry) => {
                     let reader = Reader { device: self.device.clone(), window: (0, Vec::new()) };
                     let filesystem = ext4_view::Ext4::load(Box::new(reader))?;
-                    action(entry.insert(Loaded { filesystem, last_file: None }))
+                    action(entry.insert(Loaded { owner: Arc::downgrade(&self.id), filesystem, last_file: None }))
                 }
             });
             outcome.map_err(explain)

@@ -31,7 +31,7 @@ fn full_image() -> (Alma, String) {
     let (succeeded, output) = alma.dnf("-y makecache");
     assert!(succeeded, "{output}");
     let unread = "log lib/dnf lib/rpm/{.rpm.lock,*-shm,*-wal} cache/dnf/{*.*,.gpg*,*/pubring,*/repodata/*filelists*}";
-    sh(&format!(r#"cd "$1/var"; rm -rf ../tmp {unread}"#), &[&alma.path()]);
+    sh(&format!(r#"cd "$1/var"; rm -rf {unread}; find .. -name expired_repos.json -delete"#), &[&alma.path()]);
     let bom = alma.document("bom.json", serde_json::json!({ "sources": { "required": ["*/stable/9/x86_64"] } }));
     (alma, bom)
 }
