@@ -228,3 +228,100 @@ fn a_newer_verbs_library_is_named() {
     lab.publish(&Repository::new("main", &["libibverbs1 57.0-1"]));
     only(&lab.check(&["--online"]), "warn", UPGRADE, "libibverbs1 57.0-1");
 }
+
+#[test]
+fn with_no_stack_in_the_bom_doca_is_unwanted_only_beside_inbox_verbs() {
+    let lab = inbox_image_with("doca/latest");
+    let doca = || statuses(&lab.check(&[]), "sources.doca").join(" ");
+    assert_eq!(doca(), "fail");
+    lab.install("mlnx-ofed-kernel-dkms 25.07");
+    assert_eq!(doca(), "");
+    lab.root.purge("mlnx-ofed-kernel-dkms").package("libibverbs1", "2507mlnx58-1");
+    assert_eq!(doca(), "");
+    lab.root.purge("libibverbs1");
+    assert_eq!(doca(), "");
+}
+
+#[test]
+fn pins_keep_doca_from_an_inbox_image_that_has_no_verbs_yet() {
+    let lab = inbox_image_with("doca/latest");
+    lab.root.purge("libibverbs1");
+    only(&lab.check_bom(inbox(), &[]), "fail", "sources.doca", "its libibverbs1 outrank");
+    for package in ["libibverbs1", "src:rdma-core", "libibverbs1:amd64"] {
+        lab.write("/etc/apt/preferences", &format!("Package: {package}\nPin: origin 127.0.0.1\nPin-Priority: -1\n"));
+        lab.check_bom(inbox(), &[]).has_only(&[]);
+    }
+}
+
+#[test]
+fn the_distribution_is_known_to_its_pins_though_its_lists_were_cleaned() {
+    let lab = inbox_image_with("doca/latest");
+    let with_pin = |pin: &str, priority| {
+        lab.write("/etc/apt/preferences", &format!("Package: *\nPin: release {pin}\nPin-Priority: {priority}\n"));
+        statuses(&lab.check_bom(inbox(), &[]), "sources.doca").join(" ")
+    };
+    assert_eq!(["l=Debian", "a=trixie", "n=trixie"].map(|pin| with_pin(pin, 900)), ["pass"; 3]);
+    assert_eq!([499, 500].map(|priority| with_pin("o=NVIDIA", priority)), ["warn", "fail"]);
+    lab.write(LIST, "");
+    assert_eq!(with_pin("o=Debian", 900), "fail", "no source of the image is the distribution's");
+}
+
+#[test]
+fn a_list_that_cannot_be_read_hides_no_doca_source_and_may_be_a_mirror_of_one() {
+    for (name, status) in [("doca/latest", "fail"), ("mirror", "unknown")] {
+        let lab = inbox_image_with(name);
+        lab.update();
+        let spoil = r#"echo '<html>' | tee "$0"/*main*Packages*"#;
+        duct::cmd!("sh", "-c", spoil, lab.root.at("/var/lib/apt/lists")).stdout_null().run().unwrap();
+        assert_eq!(statuses(&lab.check_bom(inbox(), &[]), "sources.doca"), [status]);
+    }
+}
+
+#[test]
+fn only_a_driver_that_moves_in_part_says_what_stays() {
+    let message = |lab: &Lab, group| lab.check(&[]).finding(UPGRADE, group)["message"].clone();
+    assert_eq!(message(&gpu_image(), "driver"), "`apt upgrade` would move nvidia-driver, nvidia-fabricmanager");
+    let lab = kernel_image();
+    lab.install("linux-image-6.0.0-1-amd64 6.0.1-1");
+    let run = lab.check_bom(pinned(), &[]);
+    let finding = run.finding(UPGRADE, "kernel");
+    assert_eq!(finding["message"], "`apt upgrade`, though not `apt-get upgrade`, would move linux-image-amd64");
+    assert_eq!(finding["fix"], "apt-mark hold linux-image-6.1.0-1-amd64 linux-image-amd64");
+}
+
+#[test]
+fn held_packages_need_no_lists() {
+    let lab = gpu_image();
+    ["nvidia-fabricmanager", "nvidia-driver"].iter().for_each(|name| lab.install(&format!("{name} 580.1-1{HOLD}")));
+    lab.forget_lists();
+    assert_eq!(lab.check(&[]).has_only(&[]).status(UPGRADE, "driver"), "pass");
+}
+
+#[test]
+fn a_later_unattended_upgrade_threatens_only_what_an_allowed_vendor_serves() {
+    let lab = gpu_image();
+    ["nvidia-fabricmanager 580.2-1", "nvidia-driver 580.2-1", "libibverbs1 1"].iter().for_each(|it| lab.install(it));
+    let with = |rules: &str| {
+        lab.write(RULES, &format!("Unattended-Upgrade::Origins-Pattern {{ \"{rules}\"; }};\n"));
+        lab.check(&[])
+    };
+    only(&with("o=security"), "warn", UNATTENDED, "from moving nvidia-fabricmanager once");
+    with("o=other").has_only(&[]);
+    lab.forget_lists();
+    only(&with("o=other"), "warn", UNATTENDED, "from moving nvidia-driver, nvidia-fabricmanager once");
+}
+
+#[test]
+fn any_metapackage_of_the_kernels_own_flavour_brings_its_headers() {
+    let lab = kernel_image();
+    ["gdrdrv-dkms 2.5", "linux-headers-6.1.0-1-common 6.1.1-1"].iter().for_each(|it| lab.install(it));
+    for (package, status) in [
+        ("linux-headers-cloud-amd64 1; Depends: linux-headers-6.1.0-1-cloud-amd64", "warn"),
+        ("linux-headers-6.1.0-1-amd64 1; Depends: linux-headers-6.1.0-0-amd64", "warn"),
+        ("tool 1; Depends: linux-headers-6.1.0-1-amd64", "warn"),
+        ("linux-headers-generic 1; Depends: linux-headers-6.1.0-1-amd64", "pass"),
+    ] {
+        lab.install(package);
+        assert_eq!(statuses(&lab.check(&[]), "sources.headers"), [status], "{package}");
+    }
+}

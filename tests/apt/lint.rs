@@ -165,3 +165,31 @@ fn a_pin_is_installable_when_apt_can_install_it() {
         }
     }
 }
+
+#[test]
+fn pins_of_one_branch_must_agree_and_a_kernels_version_is_not_the_drivers() {
+    let driver = |packages| statuses(&lint(&json!({"schema": 1, "packages": packages}), &[]), "bom.driver").join(" ");
+    assert_eq!(driver(json!({"nvidia-driver": "580.105.08-1", "nvidia-imex": "580.95.05-1"})), "fail");
+    for version in ["580.105.08-1", "580.*"] {
+        assert_eq!(driver(json!({"nvidia-driver": version, "linux-modules-nvidia-580-azure": "6.8.0-1"})), "pass");
+    }
+}
+
+#[test]
+fn only_the_drivers_module_must_follow_ofed_and_either_mark_shows_ofed() {
+    let early = json!({"gdrdrv-dkms": "2.5", "nvidia-container-toolkit": "1.18.0-1"});
+    let bom = json!({"versions-wave1": early, "versions-wave2": {"doca-ofed": "3.1.0"}});
+    assert_eq!(statuses(&lint(&bom, &[]), "bom.order"), ["skip"]);
+    for version in ["2507mlnx58-1", "25.07.OFED.1-1"] {
+        let bom = json!({"schema": 1, "rdma": {"stack": "inbox"}, "packages": {"iser-dkms": version}});
+        lint(&bom, &[]).has_only(&["fail bom.stack stack"]);
+    }
+}
+
+#[test]
+fn a_dependency_is_not_missed_in_repositories_that_are_not_known() {
+    let lab = Lab::new(Debian::Twelve);
+    lab.publish(&Repository::new("main", &["hello 1; Depends: libc6"]));
+    let source = lab.expand("--source=deb $URL/main stable main");
+    lint(&json!({"schema": 1, "packages": {"hello": "1"}}), &["--online", &source]).has_only(&[]);
+}

@@ -124,3 +124,17 @@ fn https_is_verified_against_the_authorities_of_the_image() {
     stranger.has_only(&[&transport, &index]).says("invalid peer certificate").says("install ca-certificates");
     assert_eq!(statuses(known.has_only(&[]), INDEX), ["pass"]);
 }
+
+#[test]
+fn a_pin_for_one_architecture_must_be_served_for_that_one() {
+    let check = |name: &str| impatient_lab().check_bom(json!({"packages": {name: "1"}}), &["--online"]);
+    check("hello:amd64").has_only(&[]);
+    check("hello:i386").has_only(&["fail sources.served hello:i386"]);
+}
+
+#[test]
+fn the_report_says_whether_the_servers_were_asked() {
+    let lab = impatient_lab();
+    assert_eq!(statuses(&lab.check(&[]), INDEX), ["skip"]);
+    assert_eq!(statuses(&lab.check(&["--online"]), INDEX), ["pass"]);
+}

@@ -194,3 +194,22 @@ fn settings_pins_and_keys_past_a_limit_are_unknown() {
         assert_eq!(judge(most + 1).says(limit).code, 3);
     }
 }
+
+#[test]
+fn only_another_doca_source_is_a_rival_to_the_boms() {
+    let bom = r#"{"versions": {"doca-ofed": "3.1.0"}, "doca-custom-repo": "https://repo.example/doca/3.1.0/"}"#;
+    let (pinned, other) = ("deb https://repo.example/doca/3.1.0 ./\n", "deb https://repo.example/cuda ./\n");
+    let run = sources_of(&ubuntu_arm64(&format!("{pinned}{other}")), bom);
+    assert_eq!(statuses(&run, "sources.doca"), ["pass"]);
+    assert!(run.finding("sources.doca", "https://repo.example/doca/3.1.0")["fix"].is_null());
+}
+
+#[test]
+fn a_signer_that_the_bom_names_passes_and_an_empty_choice_of_keys_fails() {
+    let lab = Lab::new(Debian::Twelve);
+    lab.update();
+    lab.check_bom(json!({"sources": {"fingerprints": {"*/main/*": [lab.key]}}}), &[]).has_only(&[]);
+    lab.forget_lists();
+    lab.write(LIST, &format!("deb [$SIGNED,{}] $URL/main stable main", "A".repeat(40)));
+    only(&lab.check(&[]), "fail", "sources.keyring", "no signing key that Signed-By allows");
+}

@@ -331,6 +331,21 @@ situations! {
         lab.server.put(&format!("/bare/{name}"), gzip);
         lab.write(LIST, "deb [trusted=yes] $URL/bare ./");
     };
+    flat_index_without_a_list: Warns(INDEX, "names no Packages file") => |lab| {
+        lab.publish(&Repository { list: "Sources".into(), ..Repository::flat("flat", &[]) });
+        lab.write(LIST, "deb [$SIGNED] $URL/flat ./");
+    };
+    index_without_checksums_but_trusted: Warns("sources.trusted", "trusted=yes") => |lab| {
+        let repository = Repository::flat("bare", &["hello 1"]);
+        repository.lists().into_iter().for_each(|(name, bytes)| lab.server.put(&repository.path(&name), bytes));
+        lab.server.put("/bare/Release", repository.fields);
+        lab.write(LIST, "deb [trusted=yes] $URL/bare ./");
+    };
+    older_than_the_image_allows: Fails(INDEX, "expired") => |lab| lab.write("/etc/apt/apt.conf", "Acquire::Max-ValidTime \"60\";");
+    no_limit_on_age: Works => |lab| lab.write("/etc/apt/apt.conf", "Acquire::Max-ValidTime \"0\";");
+    allowance_stated_once_as_it_is_anyway: Works => |lab| {
+        lab.write(LIST, "deb [$SIGNED allow-weak=no] $URL/main stable main\ndeb-src [$SIGNED] $URL/main stable main");
+    };
     html_page: Fails(INDEX, "HTML") => |lab| lab.server.always(Reply::File(b"<html>Sign in</html>".into()));
     past_valid_until: Fails(INDEX, "expired") => |lab| lab.publish(&main().with(&format!("Valid-Until: {}", date(-1))));
     past_valid_until_unchecked: Works => |lab| {

@@ -72,3 +72,8 @@ fn a_waiver_needs_a_reason_and_a_date() {
     lacking_hello(&[json!({"check": "os.id", "reason": "r"})], &[]).is_error("expires");
     lacking_hello(&[], &["--waivers=/nowhere.json"]).is_error("/nowhere.json");
 }
+
+#[test]
+fn a_waiver_for_a_check_that_was_skipped_may_yet_be_needed() {
+    lacking_hello(&[waiver("dkms.build", "*", "2999-01-01")], &[]).has_only(&[MISSING]);
+}

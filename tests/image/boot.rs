@@ -166,3 +166,61 @@ fn a_boot_loader_specification_entry_is_no_script() {
     root.remove("/boot/grub").write("/boot/loader/entries/a.conf", entry);
     root.check_bom(json!({"boot": {"kernel_arguments": ["ds=nocloud;s=a", "b={c}", "ro"]}})).has_only(&[]);
 }
+
+#[test]
+fn a_kernel_image_that_cannot_be_read_passes_only_if_it_is_private_and_not_empty() {
+    let (root, image) = (Root::gpu(), format!("/boot/vmlinuz-{KERNEL}"));
+    root.write(&image, "").chmod(&image, 0);
+    assert_eq!(root.check_unprivileged(&[]).status("kernel.files", KERNEL), "unknown");
+}
+
+#[test]
+fn a_kernels_image_is_missed_if_a_package_or_a_bootloader_promises_it() {
+    let files = |is_packaged: bool, has_bootloader: bool| {
+        let root = Root::gpu();
+        root.remove(&format!("/boot/vmlinuz-{KERNEL}"));
+        if !is_packaged {
+            root.purge(&format!("linux-image-{KERNEL}"));
+        }
+        if !has_bootloader {
+            root.remove(GRUB);
+        }
+        root.check(&["--only", "kernel.files"]).status("kernel.files", KERNEL).to_owned()
+    };
+    assert_eq!([files(true, false), files(false, true), files(false, false)], ["fail", "fail", "skip"]);
+}
+
+#[test]
+fn a_default_that_starts_no_kernel_leaves_a_doubt_only_if_another_entry_does() {
+    let (root, firmware) = (Root::gpu(), "menuentry 'Other' {\nchainloader /other.efi\n}\n");
+    let bom = root.document("bom.json", json!({"boot": {"kernel_arguments": ["quiet"]}}));
+    root.write(GRUB, format!("{firmware}{}", grub_entry(KERNEL, "quiet")));
+    root.check(&[]).has_only(&[&of_kernel("warn kernel.bootloader")]);
+    root.write(GRUB, firmware).check(&[]).has_only(&[&of_kernel("fail kernel.bootloader")]);
+    root.check(&["--bom", &bom, "--only", "kernel.arguments"]).has_only(&["fail kernel.arguments quiet"]);
+}
+
+#[test]
+fn a_kernels_finding_says_which_was_chosen_and_which_there_are() {
+    let root = Root::gpu();
+    assert_eq!(root.check(&[]).report["target"]["kernel_reason"], "the only one installed");
+    let judged = |kernel, subject| root.check_bom(json!({"kernel": kernel})).finding("kernel.package", subject).clone();
+    assert_eq!(judged(json!({"package": "linux-image-9.9-1-generic"}), "linux-image-9.9-1-generic")["found"], KERNEL);
+    let floating = format!("floating, now 6.14.0-1003.3: {KERNEL}");
+    let meta = || judged(json!({"package": "linux-azure-nvidia"}), "linux-azure-nvidia");
+    assert_eq!(meta()["message"], floating);
+    root.purge("linux-azure-nvidia");
+    assert_eq!(meta()["message"], format!("{floating}, without its metapackage"));
+    root.add_kernel(OTHER);
+    assert_eq!(judged(json!({"min": "6.14"}), "kernel")["message"], floating);
+    let older = root.check(&["--kernel", OTHER, "--bom", &root.document("b.json", json!({"kernel": {"min": "6.14"}}))]);
+    assert_eq!(older.status("kernel.package", "kernel"), "fail");
+}
+
+#[test]
+fn a_kernels_epoch_counts_only_if_the_minimum_has_one() {
+    let root = Root::gpu();
+    root.package(&format!("linux-image-{KERNEL}"), "1:6.14.0-1003.3");
+    let code = |min| root.check_bom(json!({"kernel": {"min": min}})).code;
+    assert_eq!(["6.14", "6.15", "1:6.14", "2:6.1"].map(code), [0, 1, 0, 1]);
+}

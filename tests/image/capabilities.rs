@@ -114,3 +114,22 @@ fn the_text_report_names_the_parts_that_a_capability_lacks() {
     root.write("/etc/libibverbs.d/mlx5.driver", "\0");
     assert!(line("data_direct").contains("data_direct absent (required; lacks its gpu part), dmabuf unknown, "));
 }
+
+#[test]
+fn a_part_that_nothing_requires_has_no_fix_and_only_warns_if_it_is_unreadable() {
+    let root = Root::gpu();
+    let run = root.rebuild("mlx5_ib", |ko| ko.without("direct").without("with_dma_device")).check(&[]);
+    assert_eq!(run.finding("capability.data_direct", "kernel")["fix"], json!(null));
+    let run = root.write("/opt/mellanox/sharp/lib/x", "").chmod("/opt/mellanox", 0).check_unprivileged(&[]);
+    assert_eq!((run.status("capability.sharp", "library"), run.code), ("warn", 0));
+    assert_eq!(run.report["capabilities"]["sharp"]["state"], "unknown");
+}
+
+#[test]
+fn one_capability_that_is_unknown_leaves_the_others_as_they_are() {
+    let root = Root::gpu();
+    let run = root.write("/etc/security/limits.d/rdma.conf", "\0").check(&[]);
+    assert_eq!((run.code, &run.report["capabilities"]["dmabuf"]["state"]), (3, &json!("present")));
+    let run = root.check(&["--only", "capability.dmabuf"]);
+    assert_eq!(run.report["capabilities"]["peermem"]["state"], "unknown");
+}

@@ -48,3 +48,19 @@ fn the_page_of_checks_is_what_explain_prints() {
     assert!(page.ends_with(&explained) && explained.contains("## peermem.build\n"), "run scripts/checks-page");
     assert!(imgvet(["explain", "fleet.slow"]).stdout.contains("Command: `fleet`"));
 }
+
+#[test]
+fn a_filter_that_matches_nothing_says_where_the_check_is() {
+    let root = Root::debian();
+    root.check(&["--only", "bom.driver"]).is_error("belongs to `imgvet lint`");
+    root.check(&["--only", "device.port"]).is_error("is in the device stage");
+}
+
+#[test]
+fn a_stage_counts_as_examined_unless_it_only_skipped() {
+    let root = Root::debian();
+    let stages = |only| root.check(&["--only", only]).report["stages"].to_string();
+    assert_eq!(stages("dkms.*"), "[]");
+    root.write("/var/lib/dpkg/status", "\0");
+    assert_eq!(stages("packages.state"), r#"["image"]"#);
+}

@@ -139,3 +139,20 @@ fn a_hard_link_inside_the_initramfs_is_not_an_empty_file() {
     std::fs::hard_link(root.at(&in_modules(&place("mlx5_core"))), root.at("/twin")).unwrap();
     append(&root, &format!(".{} twin", in_modules(&place("mlx5_core")))).check(&[]).has_only(&[]);
 }
+
+#[test]
+fn nomodeset_stops_nouveau() {
+    let root = Root::gpu();
+    root.remove("/etc/modprobe.d/nouveau.conf").check(&[]).has_only(&["fail nvidia.nouveau nouveau"]);
+    root.edit("/boot/grub/grub.cfg", " ro ", " ro nomodeset ").check(&[]).has_only(&[]);
+}
+
+#[test]
+fn the_report_says_why_there_is_no_initramfs_to_read() {
+    let root = Root::gpu();
+    let why = || root.check(&[]).finding("kernel.initramfs", KERNEL)["message"].clone();
+    root.remove(FILE).remove("/boot/grub");
+    assert_eq!(why(), "the image boots without one");
+    root.remove(&format!("/boot/vmlinuz-{KERNEL}")).write(&format!("/usr/lib/linux/efi/kernel.efi-{KERNEL}"), "MZ");
+    assert_eq!(why(), "it is inside a unified kernel image, which is not read");
+}

@@ -242,3 +242,68 @@ fn each_way_of_enforcing_signatures_counts() {
         run.has_only(if is_enforced { &["fail modules.signature unsigned"] } else { &[] });
     }
 }
+
+#[test]
+fn a_blacklist_stops_only_a_nics_driver_that_no_command_asks_for() {
+    let root = Root::gpu();
+    let check = || root.check(&["--only", "modules.available"]);
+    root.rebuild("ib_umad", |ko| ko.info("alias", "net-pf-16-proto-20"));
+    root.write("/etc/modprobe.d/a.conf", "blacklist ib_umad\nblacklist mlx5_core\n");
+    check().has_only(&["fail modules.available mlx5_core"]);
+    root.write("/etc/modules-load.d/a.conf", "mlx5_core\n").service("a", "ExecStart=/sbin/modprobe ib_umad", true);
+    check().has_only(&["fail modules.available mlx5_core"]);
+    root.service("a", "ExecStart=/sbin/modprobe mlx5_core", true);
+    check().has_only(&[]);
+}
+
+#[test]
+fn a_module_that_is_disabled_fails_only_if_something_requires_it() {
+    let root = Root::gpu();
+    root.remove("/etc/modules-load.d").write("/etc/modprobe.d/a.conf", "install nvidia_peermem /bin/false\n");
+    let with = |bom| root.check(&["--only", "modules.available", "--bom", &root.document("bom.json", bom)]);
+    with(json!({})).has_only(&["warn modules.available nvidia_peermem"]);
+    with(json!({"boot": {"modules": ["nvidia"]}})).has_only(&["warn modules.available nvidia_peermem"]);
+    assert_eq!(with(json!({"boot": {"modules": ["absent"]}})).status("modules.available", "absent"), "fail");
+}
+
+#[test]
+fn a_rule_for_a_dependency_stops_what_needs_it_unless_it_inserts_it() {
+    let root = Root::gpu();
+    let link = |command: &str| {
+        root.write("/etc/modprobe.d/a.conf", format!("install ib_core {command}\n")).check(&["--only", "modules.link"])
+    };
+    link("/sbin/modprobe --ignore-install ib_core").has_only(&[]);
+    link("/usr/local/bin/load-rdma").has_only(&[]);
+    assert_eq!(link("/bin/false").says("ib_uverbs needs ib_core, which will not load").code, 1);
+}
+
+#[test]
+fn a_failure_counts_the_symbols_that_differ_and_a_pass_compares_all() {
+    let root = Root::gpu();
+    assert!(root.check(&[]).findings().iter().all(|finding| finding["subject"] != "vmlinux"));
+    let run = root.rebuild("nvidia_peermem", |ko| PEER_MEMORY.into_iter().fold(ko, stale)).check(&[]);
+    run.says("peer_memory_client and 1 other;");
+}
+
+#[test]
+fn an_unsigned_peermem_that_nothing_requires_only_warns() {
+    let root = Root::gpu();
+    root.remove("/etc/modules-load.d");
+    for name in ["nvidia", "nvidia_uvm"] {
+        root.rebuild(name, |ko| Ko { signer: Some("Kernel key"), ..ko });
+    }
+    let run = root.check_profile(json!({"secure_boot": true}));
+    assert_eq!((run.status("modules.signature", "unsigned"), run.code), ("warn", 0));
+}
+
+#[test]
+fn a_module_in_an_external_directory_is_not_ranked_against_the_others() {
+    // depmod reads it from this machine, so it lies at the same path there and in the image.
+    let (root, outside) = (Root::gpu(), tempfile::tempdir().unwrap());
+    let (directory, copy) = (outside.path().display(), module("nvidia_uvm", KERNEL).file("a.ko"));
+    std::fs::write(outside.path().join("nvidia-uvm.ko"), &copy).unwrap();
+    root.write(&format!("{directory}/nvidia-uvm.ko"), copy);
+    root.write("/etc/depmod.d/a.conf", format!("external * {directory}\nsearch external updates built-in\n"));
+    root.depmod().check(&["--only", "modules.index"]).has_only(&[]);
+    root.remove(&in_modules("modules.dep.bin")).check(&[]).says(&format!("run `depmod {KERNEL}`"));
+}

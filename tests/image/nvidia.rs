@@ -94,3 +94,23 @@ fn the_toolkit_may_be_newer_only_within_its_major_version() {
         .link("/usr/local/cuda/compat/libcuda.so.1", "libcuda.so.580.1");
     toolkit("13.0.96").has_only(&["warn nvidia.toolkit cuda"]);
 }
+
+#[test]
+fn the_drivers_version_is_its_kernel_modules_or_else_libcudas() {
+    let root = Root::debian();
+    let others = "nvidia-fs-dkms\t2.20.5-1\nnvidia-container-toolkit\t1.18.0-1\ngdrdrv-dkms\t2.5-1\n";
+    let of_list = |lines: &str| crate::support::imgvet(["check", &root.beside("list", lines), "--format", "json"]);
+    assert!(of_list(others).report["inventory"]["driver"].is_null());
+    assert_eq!(of_list(&format!("{others}nvidia-kernel-dkms\t535.1-1\n")).report["inventory"]["driver"], "535.1");
+
+    root.library(&format!("libcuda.so.{DRIVER}"), &libcuda()).write("/etc/ld.so.conf", libraries()).ldconfig();
+    assert_eq!(root.check(&[]).report["inventory"]["driver"], DRIVER);
+}
+
+#[test]
+fn two_libraries_of_two_wrong_versions_are_two_failures() {
+    let root = Root::gpu();
+    root.remove(&format!("{}/libcuda.so.{DRIVER}", libraries())).library("libcuda.so.570.1.2", &libcuda());
+    root.library("libnvidia-ml.so.590.1.2", &So::new("libnvidia-ml.so.1", &["nvmlInit"])).ldconfig();
+    root.check(&[]).has_only(&["fail nvidia.version libcuda", "fail nvidia.version libnvidia-ml"]);
+}

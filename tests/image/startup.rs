@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use crate::support::Root;
+use crate::support::gpu::{KERNEL, module};
 
 #[test]
 fn each_way_of_loading_a_module_at_boot_counts() {
@@ -143,4 +144,52 @@ fn a_service_that_only_another_target_wants_does_not_start_at_boot() {
         let run = root.check_bom(json!({"boot": {"services": {"late": "enabled"}}}));
         assert_eq!(run.finding("os.services", "late")["found"], found, "{list}");
     }
+}
+
+#[test]
+fn openibd_loads_ofeds_modules_and_no_others() {
+    let root = Root::gpu();
+    let loading = |name: &str| root.check_bom(json!({"boot": {"modules": [name]}}));
+    root.module("kernel/other.ko", &module("other", KERNEL)).depmod();
+    loading("ib_umad").has_only(&["fail modules.boot ib_umad"]).says("nothing asks for it");
+    root.install_ofed().write("/etc/modprobe.d/a.conf", "softdep a pre: b\noptions other other=1\n");
+    loading("ib_umad").has_only(&[]);
+    loading("nvidia_uvm").has_only(&["fail modules.boot nvidia_uvm"]);
+    loading("other").has_only(&["fail modules.boot other"]).says("nothing asks for it");
+}
+
+#[test]
+fn a_kernel_that_is_named_and_absent_is_one_failure_whatever_it_should_load() {
+    let (root, boot) = (Root::debian(), json!({"modules": ["nvidia"]}));
+    root.check_bom(json!({"boot": boot})).has_only(&["unknown modules.boot kernel"]);
+    let bom = root.document("bom.json", json!({"boot": boot}));
+    let profile = root.document("profile.json", json!({"kernel": {"flavour": "*-azure"}}));
+    for run in [
+        root.check(&["--bom", &bom, "--kernel", "6.1"]),
+        root.check(&["--bom", &bom, "--profile", &profile]),
+        root.check_bom(json!({"boot": boot, "kernel": {"min": "6.1"}})),
+    ] {
+        assert_eq!((run.problems().len(), run.code), (1, 1), "{:?}", run.problems());
+    }
+}
+
+#[test]
+fn the_fix_for_a_service_starts_from_its_state() {
+    let root = Root::gpu();
+    let enabled = || root.check_bom(json!({"boot": {"services": {"agent": "enabled"}}}));
+    enabled().says("install it, then run `systemctl enable agent`");
+    root.service("agent", "", false);
+    assert_eq!(enabled().finding("os.services", "agent")["fix"], "run `systemctl enable agent` in the image");
+    root.link("/etc/systemd/system/agent.service", "/dev/null");
+    enabled().says("unmask it, then");
+    assert_eq!(enabled().status("rdma.openibd", "openibd"), "pass");
+}
+
+#[test]
+fn a_wrong_option_points_to_the_lines_that_set_it() {
+    let root = Root::gpu();
+    root.write("/etc/modprobe.d/a.conf", "options nvidia other=1\noptions nvidia NVreg_CreateImexChannel0=0\n");
+    let run = root.check_bom(json!({"boot": {"module_options": {"nvidia": ["NVreg_CreateImexChannel0=1"]}}}));
+    let evidence = run.finding("modules.options", "nvidia.NVreg_CreateImexChannel0")["evidence"].to_string();
+    assert!(evidence.contains("a.conf:2") && !evidence.contains("a.conf:1"), "{evidence}");
 }

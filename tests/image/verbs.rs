@@ -2,7 +2,7 @@ use serde_json::json;
 
 use crate::in_modules;
 use crate::support::Root;
-use crate::support::gpu::{OFED_VERSION, libibverbs, libmlx5, libraries};
+use crate::support::gpu::{KERNEL, OFED_VERSION, libibverbs, libmlx5, libraries, module};
 use crate::support::so::So;
 
 #[test]
@@ -122,4 +122,34 @@ fn a_carriage_return_is_part_of_a_providers_name() {
 #[test]
 fn the_distributions_tools_run_on_ofeds_libraries() {
     Root::gpu().install_ofed().package("ibverbs-utils", "57.0-1").check(&[]).has_only(&[]);
+}
+
+#[test]
+fn the_stacks_finding_shows_both_layers_and_the_inventory_names_it() {
+    let root = Root::gpu();
+    let run = root.check_bom(json!({"rdma": {"stack": "ofed"}}));
+    run.says("inbox: ib_core").says("inbox: libibverbs1 57.0-1").says("ib_core.ko.zst");
+    assert_eq!(run.report["inventory"]["stack"], "inbox");
+    assert_eq!(root.install_ofed().check(&[]).report["inventory"]["stack"], "ofed");
+}
+
+#[test]
+fn a_stale_index_explains_mixed_modules_but_not_mixed_libraries() {
+    let root = Root::gpu();
+    root.package("libibverbs1", OFED_VERSION).module("updates/a.ko", &module("a", KERNEL));
+    root.check(&[]).has_only(&[&crate::of_kernel("fail modules.index"), "fail rdma.stack userspace"]);
+}
+
+#[test]
+fn a_libibverbs_with_no_provider_fails_though_nothing_asks_for_one() {
+    let root = Root::debian();
+    root.library("libibverbs.so.1.14.57.0", &libibverbs(57)).write("/etc/ld.so.conf", libraries()).ldconfig();
+    root.check(&["--only", "rdma.provider"]).has_only(&["fail rdma.provider mlx5"]);
+}
+
+#[test]
+fn each_low_memlock_limit_has_its_own_fix() {
+    let root = Root::gpu();
+    root.remove("/etc/security/limits.d").service("docker", "", true).service("slurmd", "", true);
+    root.check(&[]).says("* - memlock unlimited").says("default-ulimits").says("slurmd.service.d");
 }

@@ -7,7 +7,8 @@ use rustix::thread::{CapabilitySet, capabilities};
 use serde_json::json;
 
 use crate::machine::{KERNEL, Machine, STANDINS, address, downstream_port};
-use crate::support::Run;
+use crate::support::ko::Ko;
+use crate::support::{Root, Run, gpu};
 
 fn check(machine: &Machine, arguments: &str) -> Run {
     let profile = json!({ "gpus": { "count": 2 }, "nics": { "count": 2, "driver": "mlx5", "link": "400 Gb/s" } });
@@ -183,7 +184,8 @@ fn acs_that_sends_gpu_traffic_through_the_root_complex_warns() {
     let bridge = downstream_port(1, 0);
     check(good().set_acs(&bridge, 0x1d), "")
         .has_only(&["warn device.acs mlx5_1"])
-        .says(&format!("disable_acs_redir={bridge}"));
+        .says(&format!("disable_acs_redir={bridge}"))
+        .says(&format!("/sys/bus/pci/devices/{bridge}/config"));
     check(good().set_acs(&bridge, 0x01), "").has_only(&[]);
     check(good().set_pci(&bridge, "config", [0; 64]), "").has_only(&["unknown device.acs mlx5_1"]);
 }
@@ -256,4 +258,58 @@ fn flags_that_would_go_unused_are_refused() {
     machine.run("check --stage image --device mlx5_0").is_error("device and bandwidth stages");
     machine.run("check --stage bandwidth --as-user nobody").is_error("device stage");
     machine.run("check --stage device --pair mlx5_0,mlx5_1").is_error("bandwidth stage");
+}
+
+#[test]
+fn an_ordinary_user_must_be_able_to_open_each_port() {
+    let machine = Machine::with_switches(1);
+    let as_user = |machine: &Machine, name: &str| machine.run(&format!("check --only device.access --as-user {name}"));
+    assert_eq!(as_user(&machine, "root").status("device.access", "mlx5_0"), "pass");
+    as_user(&machine, "no-such-user").has_only(&["unknown device.access user no-such-user"]);
+    assert_eq!(as_user(&Machine::bare(), "root").status("device.access", "user root"), "skip");
+    machine.root.write("/sys/fs/selinux/enforce", "1");
+    as_user(&machine, "root").has_only(&["unknown device.access mlx5_0"]).says("SELinux");
+    machine.root.remove("/dev/infiniband/uverbs0");
+    as_user(&machine, "root").has_only(&["fail device.access mlx5_0"]);
+}
+
+#[test]
+fn a_loaded_module_must_be_the_build_on_disk() {
+    let (machine, note) = (Machine::on(Root::gpu()), "/sys/module/nvidia/notes/.note.gnu.build-id");
+    machine.add_gpu(0).root.write("/proc/sys/kernel/osrelease", gpu::KERNEL);
+    machine.root.rebuild("nvidia", |ko| Ko { build_note: Some(b"one"), ..ko });
+    let loaded = |id| {
+        machine.root.write(note, id);
+        machine.run("check --only device.modules").status("device.modules", "nvidia").to_owned()
+    };
+    assert_eq!(["one", "two"].map(loaded), ["pass", "fail"]);
+    assert!(Machine::bare().load("nvidia_uvm").run("check --only device.modules").findings().is_empty());
+}
+
+#[test]
+fn what_a_machine_has_no_hardware_for_is_not_held_against_it() {
+    let machine = Machine::bare();
+    machine.root.write("/opt/lib/libibverbs.so.1", "");
+    assert_eq!(machine.run("check --only device.verbs").status("device.verbs", "libibverbs"), "skip");
+    let run = machine.add_nic(0).run("check --only device.peermem --require peermem");
+    assert!(run.findings().is_empty(), "{:?}", run.findings());
+}
+
+#[test]
+fn a_target_kernel_that_is_installed_or_cannot_be_told_is_not_the_running_one() {
+    let machine = Machine::on(Root::gpu());
+    let ports = |flags: &str| machine.run(&format!("check --only device.port {flags}"));
+    machine.add_nic(0);
+    ports("").has_only(&[&format!("unknown device.port {KERNEL}")]).says(gpu::KERNEL);
+    machine.root.write("/var/lib/dpkg/status", "\0");
+    let bom = machine.root.document("bom.json", json!({ "kernel": { "package": "linux-azure-nvidia" } }));
+    ports(&format!("--bom {bom}")).says("could not be found out");
+}
+
+#[test]
+fn a_part_that_the_files_lack_fails_once() {
+    let machine = Machine::on(Root::gpu());
+    machine.add_nic(0).add_gpu(0).tell("closed-driver").root.write("/proc/sys/kernel/osrelease", gpu::KERNEL);
+    machine.root.rebuild("nvidia", |ko| ko.info("license", "NVIDIA"));
+    machine.run("check --only *.dmabuf --require dmabuf").has_only(&["fail capability.dmabuf gpu"]);
 }

@@ -127,7 +127,34 @@ fn a_floor_that_makes_no_sense_is_refused_with_its_line() {
         (json!({ "measurement": "gpu.on_device", "min": "90%" }), "takes a limit such as"),
         (json!({ "measurement": "gpu.on_device", "memory": "dmabuf" }), "are for RDMA"),
         (json!({ "measurement": "rdma.write", "size": "4 GiB" }), "256 MiB"),
+        (json!({ "measurement": "rdma.write", "min": "101%" }), "not a limit"),
+        (json!({ "measurement": "rdma.write", "memory": "flash" }), "flash"),
+        (json!({ "measurement": "rdma.write", "sweep": true, "size": "3 KiB" }), "one of the sweep's"),
+        (json!({ "measurement": "rdma.write.latency", "max": "3 Gb/s" }), "takes a limit such as"),
+        (json!({ "measurement": "rdma.write.message_rate", "min": "3 Gb/s" }), "takes a limit such as"),
     ] {
         on_nic(floor).is_error(cause).is_error("profile.json:");
     }
+}
+
+#[test]
+fn a_profile_may_name_only_so_many_measurements() {
+    let naming = |count| Machine::bare().check(json!({ "floors": vec![write("1 Mb/s"); count] }), "--stage image");
+    naming(512).has_only(&[]);
+    naming(513).is_error("more than 512 measurements");
+}
+
+#[test]
+fn a_figure_is_rounded_unless_it_would_then_equal_the_floor_that_it_missed() {
+    let machine = Machine::bare();
+    let missing = |min| {
+        let floor = json!({ "measurement": "gpu.host_to_device", "size": "8 MiB", "min": min });
+        let run = machine.add_gpu(0).check(json!({ "floors": [floor] }), "--stage bandwidth");
+        run.finding("bandwidth.gpu", "gpu0 gpu.host_to_device 8 MiB")["message"].clone()
+    };
+    assert_eq!(missing("60 GB/s"), "measured 50.0 GB/s, and the profile needs at least 60 GB/s");
+    let close = missing("50.001 GB/s").to_string();
+    assert_eq!(close.split(' ').nth(1).map(str::len), Some("50.000000".len()), "{close}");
+    let ceiling = json!({ "measurement": "rdma.read.latency", "duration": "50ms", "max": "2 ms" });
+    assert_eq!(measurements(&on_nic(ceiling))[0]["floor"], 2000.0);
 }

@@ -262,3 +262,84 @@ fn it_reads_what_check_writes() {
     let run = judge(&fleet);
     assert_eq!((run.code, run.says("doca-ofed on c").status("fleet.method", "c")), (1, "warn"));
 }
+
+#[test]
+fn a_device_is_slow_once_by_its_worst_figure() {
+    for (factors, worst) in [([0.5, 1.2], "rdma.write 64 KiB host two-host"), ([0.8, 1.5], "rdma.write.latency")] {
+        let run = judge(&fleet_where(5, |report| {
+            scale(&mut report["measurements"][0], factors[0]);
+            scale(&mut report["measurements"][2], factors[1]);
+        }));
+        run.has_only(&["fail fleet.slow mlx5_0 on n5"]).says(&format!(r#""{worst} "#));
+        run.says("the worst of 2 slow figures").says("its cable");
+    }
+}
+
+#[test]
+fn a_slow_figure_is_named_by_its_method_and_shown_with_its_peers() {
+    let slow = |change: &dyn Fn(&mut Value)| {
+        let run = judge(&fleet_with(|number, report| {
+            report["measurements"] = json!([measurement("rdma.write.latency", "nic", "us", 2.0)]);
+            change(&mut report["measurements"][0]);
+            report["measurements"][0]["value"] = if number == 5 { 3.0 } else { 2.0 }.into();
+        }));
+        assert_eq!(["least", "median", "greatest"].map(|key| run.report["figures"][0][key].clone()), [2.0, 2.0, 3.0]);
+        run.finding("fleet.slow", "nic on n5").clone()
+    };
+    let finding = slow(&|it| (it["bytes"], it["method"]["topology"]) = (0.into(), "loopback".into()));
+    assert_eq!(finding["message"], "rdma.write.latency host loopback is 50% behind its peers");
+    assert_eq!([&finding["expected"], &finding["found"]], ["2.000 us", "3.000 us"]);
+    assert_eq!(finding["fix"], "noise could explain it: measure again on the idle node");
+    let finding = slow(&|it| (it["method"]["software"], it["method"]["settings"]["qps"]) = (true.into(), 4.into()));
+    assert!(["two-host 4 QPs is", "the CPU's figure"].iter().all(|it| finding.to_string().contains(it)), "{finding}");
+}
+
+#[test]
+fn a_port_needs_three_of_its_name_to_be_its_own_kind() {
+    let of = |nodes| {
+        judge(&fleet_with(|number, report| match number {
+            _ if number > nodes => report["measurements"] = json!([report["measurements"][0]]),
+            _ => scale(&mut report["measurements"][1], 0.25),
+        }))
+    };
+    assert_eq!([1, 2, 3].map(|nodes| of(nodes).problems().len()), [1, 2, 0]);
+    let lone = judge(&fleet_with(|number, report| {
+        report["measurements"] = match number {
+            1 => json!([report["measurements"][0]]),
+            _ => json!([]),
+        }
+    }));
+    assert_eq!(lone.status("fleet.slow", "figures"), "skip");
+}
+
+#[test]
+fn nodes_share_a_finding_by_its_subject_and_the_rest_are_counted() {
+    let run = judge(&fleet_with(|number, report| {
+        if number > 6 {
+            add_finding(report, "unknown", "incomplete");
+            report["findings"][1]["message"] = format!("cause {number}").into();
+        }
+    }));
+    run.has_only(&["unknown peermem.build 6.8.0-1 on n[7-8]"]).says("cause 7 (on n7; the details differ on others)");
+    assert_eq!(run.finding("fleet.verdict", "n[1-6]")["message"], "6 of 8 nodes passed");
+    assert!(run.stderr.contains(", 1 unknown"), "{}", run.stderr);
+    assert!(run.findings().iter().all(|it| it["check"] != "kernel.target" && it["check"] != "fleet.reports"));
+}
+
+#[test]
+fn a_group_differs_first_in_its_essentials() {
+    let fleet = fleet_where(4, |report| {
+        (report["inventory"]["stack"], report["inventory"]["packages"]["bash"]) = ("ofed".into(), "5.3".into())
+    });
+    assert!(run(&fleet, "fleet reports").stdout.contains("stack, package bash"));
+}
+
+#[test]
+fn the_later_of_two_reports_stands_even_within_one_second() {
+    let from = |run: Value| judge(&fleet_where(7, |report| report["run"] = run.clone())).code;
+    let by_hand = |time| from(json!({ "time": time, "host": "n7" }));
+    assert_eq!(["2026-03-04T05:06:07Z", "2026-03-04T05:06:08Z"].map(by_hand), [3, 0]);
+    let in_step =
+        |id| from(json!({ "time": "2026-03-04T05:06:07Z", "slurm": { "id": id, "node": "n7", "nodes": "n7" } }));
+    assert_eq!(["100.0", "9.0", "70.1"].map(in_step), [0, 3, 0]);
+}

@@ -151,6 +151,7 @@ fn bindings_must_parse_exist_stay_apart_and_be_near_the_nic() {
     fails("178-191\n", "200-210\n", format!("{RX} eth4"), "CPUs 208-210 are not online");
     fails("eth1:8-21,112-125", "eth1:8-21,20-21", format!("{TX} eth1"), "overlap in CPUs 20-21");
     fails("eth2:22-35", "eth2:21-35", format!("{RX} eth2"), "CPUs 21-21 are in NCCL_GPUDIRECTTCPX_TX_BINDINGS too");
+    with_edit("eth3:60-73", "eth3:50-73").says("CPUs among 52-103,156-207");
     fails("eth3:60-73", "eth3:50-73", format!("{TX} eth3"), "CPUs 50-51 are not on NUMA node 1");
 }
 
@@ -179,4 +180,21 @@ fn settings_that_would_go_unused_are_bad_usage() {
     check_env(&root, "{}").is_error("has no \"containers\"");
     check(&root, &["--stage", "image", "--nccl-env", &root.beside("workload", env_file())])
         .is_error("the device stage");
+}
+
+#[test]
+fn with_one_numa_node_a_nic_need_not_know_its_own() {
+    let root = node();
+    root.remove("/sys/devices/system/node/node1").write("/sys/devices/system/node/node0/cpulist", "0-207\n");
+    root.write("/sys/devices/pci0000:00/0000:06:00.0/numa_node", "-1\n");
+    check_env(&root, env_file()).has_only(&[]);
+}
+
+#[test]
+fn a_set_of_files_passes_only_if_none_of_them_is_at_fault() {
+    let root = node();
+    let passes = || check(&root, &[]).findings().iter().filter(|finding| finding["status"] == "pass").count();
+    let all = passes();
+    root.write(&format!("{LIBRARIES}/libnccl.so.2"), "text");
+    assert_eq!(passes(), all - 1);
 }

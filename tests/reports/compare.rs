@@ -17,22 +17,22 @@ fn compare_as(format: &str, baseline: &Value, candidate: &Value, flags: &[&str])
     imgvet(["compare", &a, &b, "--format", format].iter().chain(flags))
 }
 
-fn compare(baseline: &Value, candidate: &Value) -> Run {
+pub fn compare(baseline: &Value, candidate: &Value) -> Run {
     compare_as("json", baseline, candidate, &[])
 }
 
-fn changed(pointer: &str, value: Value) -> Value {
+pub fn changed(pointer: &str, value: Value) -> Value {
     let mut report = passing();
     let (parent, key) = pointer.rsplit_once('/').unwrap();
     report.pointer_mut(parent).unwrap()[key] = value;
     report
 }
 
-fn measuring(samples: &[f64]) -> Value {
+pub fn measuring(samples: &[f64]) -> Value {
     changed("/measurements", json!([measurement("rdma.write", "mlx5_0", 1 << 20, samples)]))
 }
 
-fn verdict(run: &Run) -> &str {
+pub fn verdict(run: &Run) -> &str {
     run.report["measurements"][0]["verdict"].as_str().unwrap()
 }
 
@@ -83,6 +83,8 @@ fn for_a_latency_less_is_better() {
     };
     assert_eq!(verdict(&compare(&taking(2.0), &taking(2.5))), "worse");
     assert_eq!(verdict(&compare(&taking(2.0), &taking(1.5))), "better");
+    assert_eq!(verdict(&compare(&taking(2.0), &taking(2.0))), "parity");
+    assert_eq!(verdict(&compare(&taking(2.0), &taking(0.0))), "not_comparable");
 }
 
 #[test]
@@ -136,6 +138,9 @@ fn small_sizes_can_be_left_out() {
         )
     };
     compare(&of(4.0), &of(2.0)).has_only(&[&format!("fail {SERIES}")]).says("at 64 B");
+    let mut halved = of(2.0);
+    halved["measurements"][1] = measurement("rdma.write", "mlx5_0", 1 << 20, &around(300.0));
+    compare(&of(4.0), &halved).says(r#""expected":"4.00 Gb/s at 64 B""#);
     assert!(
         compare_as("json", &of(4.0), &of(2.0), &["--min-size", "1MiB"]).has_only(&[]).stderr.contains("from 1 MiB")
     );
@@ -161,6 +166,7 @@ fn only_a_new_failure_is_a_regression() {
         ("waived", "fail", problem("fail"), 1),
         ("fail", "fail", problem("warn"), 0),
         ("pass", "unknown", problem("unknown"), 3),
+        ("unknown", "unknown", problem("warn"), 0),
         ("pass", "warn", problem("warn"), 0),
         ("warn", "warn", vec![], 0),
         ("fail", "pass", vec![], 0),
@@ -247,6 +253,8 @@ fn one_run_a_side_cannot_settle_a_software_figure() {
         report
     };
     assert_eq!([0.46, 0.40, 0.2].map(|speed| compare(&soft(0.46), &soft(speed)).code), [3, 3, 1]);
+    let unlike = compare_as("json", &soft(0.46), &measuring(&around(0.46)), &["--ignore", "software"]);
+    assert_eq!(verdict(&unlike), "too_noisy");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod bench_logs;
 mod browser;
 mod capture;
 mod compare;
+mod compare_sides;
 mod delivery;
 mod fixture;
 mod formats;

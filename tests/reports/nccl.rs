@@ -318,3 +318,29 @@ fn text_from_a_log_stays_text() {
         assert_inert(format, &run.stdout);
     }
 }
+
+#[test]
+fn each_run_and_each_feature_gets_its_own_words() {
+    let log = good();
+    check(&log[..log.find(FOOTER).unwrap()]).says("ends before its footer");
+    check(&log[..log.find(HEADER).unwrap()]).says("holds no results");
+    let run = check(&log);
+    assert_eq!(run.finding("nccl.uses", "sharp")["message"], "NCCL did not use SHARP, and need not");
+    assert_eq!(run.status("nccl.bandwidth", "all_reduce"), "pass");
+    check(all_reduce(400.0, &SOCKETS[..2])).has_only(&["fail nccl.network all_reduce"]);
+}
+
+#[test]
+fn one_run_through_sharp_is_enough_but_every_run_must_use_gpudirect() {
+    let both = all_reduce(400.0, &[DIRECT, SHARP]) + &all_reduce(400.0, &[STAGED]);
+    check_with(both, json!({ "nccl": { "uses": ["sharp", "gpudirect"] } })).has_only(&["fail nccl.uses gpudirect"]);
+}
+
+#[test]
+fn a_feature_that_the_candidate_keeps_or_gains_passes() {
+    let run = compare(&all_reduce(400.0, &[DIRECT]), &all_reduce(400.0, &[DIRECT, SHARP]));
+    assert_eq!(["gpudirect", "sharp"].map(|feature| run.status("compare.nccl", feature)), ["pass"; 2]);
+    assert_eq!(run.report["system"][0], json!({ "name": "nccl", "baseline": "2.28.9", "candidate": "2.28.9" }));
+    let run = compare(&good(), &crate::fixture::passing().to_string());
+    assert!(run.findings().iter().all(|finding| finding["check"] != "compare.nccl"));
+}

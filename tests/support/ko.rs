@@ -26,6 +26,7 @@ pub struct Ko {
     pub module_layout: u32,
     pub layout: Layout,
     pub signer: Option<&'static str>,
+    pub build_note: Option<&'static [u8]>,
     pub architecture: Architecture,
 }
 
@@ -45,6 +46,7 @@ impl Ko {
             module_layout: crc("module_layout"),
             layout: Layout::Classic,
             signer: None,
+            build_note: None,
             architecture: if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 },
         };
         let vermagic = format!("{release} SMP preempt mod_unload modversions ");
@@ -111,6 +113,9 @@ impl Ko {
             ".modinfo",
             self.info.iter().flat_map(|(key, value)| format!("{key}={value}\0").into_bytes()).collect(),
         );
+        if let Some(note) = self.build_note {
+            section(".note.gnu.build-id", note.into());
+        }
         let text = section(".text", vec![0; 16]);
         for (name, content) in self.versions() {
             section(name, content);

@@ -144,3 +144,30 @@ fn a_list_that_cannot_be_read_may_be_that_of_a_doca_mirror() {
     crate::make::sh(r#"echo '<html></html>' | tee "$1"/var/cache/dnf/*/repodata/*primary*"#, &[&alma.path()]);
     alma.offline("sources.doca").has_only(&["unknown sources.doca base"]);
 }
+
+#[test]
+fn with_no_stack_in_the_bom_doca_is_unwanted_only_beside_inbox_verbs() {
+    let with_doca = || {
+        let alma = Alma::new();
+        alma.add_repo("doca", &["libibverbs 2510.0.11-1.el9"], "");
+        alma
+    };
+    for package in ["mlnx-ofa_kernel 25.07-1", "libibverbs 2510.0.11-1.el9"] {
+        assert!(with_doca().install(&[package]).offline("sources.doca").findings().is_empty(), "{package}");
+    }
+    let alma = with_doca();
+    alma.rpm("-e --justdb --nodeps libibverbs");
+    assert!(alma.offline("sources.doca").findings().is_empty());
+    alma.judge("sources.doca", json!({ "rdma": { "stack": "inbox" } }), false).says("its libibverbs outrank");
+}
+
+#[test]
+fn an_upgrade_says_what_moves_and_passes_when_nothing_newer_is_served() {
+    let alma = Alma::new();
+    let moved = "`dnf upgrade` would move nvidia-driver, nvidia-driver-libs, nvidia-fabric-manager";
+    assert_eq!(alma.online("sources.upgrade").finding("sources.upgrade", "driver")["message"], moved);
+    alma.lock("nvidia-driver-3:580.*\nnvidia-driver-libs-3:580.*\nnvidia-fabric-manager-0:5*\n");
+    alma.online("sources.upgrade").says("one version each");
+    alma.lock("").serve("/9/x86_64", &["libibverbs 51.0-1.el9"]);
+    assert_eq!(alma.online("sources.upgrade").status("sources.upgrade", "verbs"), "pass");
+}

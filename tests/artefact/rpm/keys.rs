@@ -81,3 +81,33 @@ fn a_signed_index_is_rejected_when_dnf_rejects_it() {
         alma.offline("sources.signature").has_only(&["fail sources.signature base"]).says(&ours[24..]);
     }
 }
+
+#[test]
+fn a_repository_with_no_gpgkey_relies_on_rpms_keys_unless_its_index_is_verified() {
+    let (alma, gpg) = (Alma::new(), Gpg::new());
+    let keyring = |options: &str| {
+        alma.add_repo("bare", &["other 1-1"], options);
+        let run = alma.offline("sources.keyring");
+        run.findings().iter().find(|it| it["subject"] == "bare").map(|it| it["status"].as_str().unwrap().to_owned())
+    };
+    assert_eq!(keyring("gpgcheck=0"), None);
+    assert_eq!([keyring(""), keyring("gpgcheck=0\nrepo_gpgcheck=1")].map(Option::unwrap), ["fail"; 2]);
+    alma.rpm(&format!("--import '{}'", alma.shop.file(gpg.armoured(&rsa_key(&gpg))).display()));
+    assert_eq!([keyring(""), keyring("repo_gpgcheck=1")].map(Option::unwrap), ["skip", "fail"]);
+}
+
+#[test]
+fn a_bad_signature_only_warns_where_the_manager_may_go_on() {
+    let gpg = Gpg::new();
+    let (ours, other) = (rsa_key(&gpg), gpg.plain_key());
+    for (alma, options, signer, status) in [
+        (Alma::new(), "skip_if_unavailable=1\n", &ours, "warn"),
+        (Alma::new().with_tdnf(), "", &other, "warn"),
+        (Alma::new().with_tdnf(), "", &ours, "fail"),
+    ] {
+        alma.trust(gpg.armoured(&ours));
+        alma.append(REPO_FILE, &format!("repo_gpgcheck=1\n{options}"));
+        alma.server.put("/9/x86_64/repodata/repomd.xml.asc", gpg.sign("other", &[signer], &["-a", "--detach-sign"]));
+        assert_eq!(alma.online("sources.signature").status("sources.signature", "base"), status);
+    }
+}

@@ -189,3 +189,35 @@ fn a_variable_that_is_not_utf8_is_unreadable() {
     assert!(!alma.dnf("config-manager --dump base").1.contains("/caf"));
     alma.offline("sources.syntax").has_only(&["unknown sources.syntax /etc/dnf/vars/channel"]).says("UTF-8");
 }
+
+#[test]
+fn a_repository_of_the_images_own_release_is_in_order() {
+    let alma = Alma::new();
+    for (os, url, problems) in [
+        ("ID=azurelinux\nVERSION_ID=3.0\n", "azurelinux/3.0/prod", &[][..]),
+        ("ID=mariner\nVERSION_ID=2.0\n", "cbl-mariner/2.0/prod", &[]),
+        ("ID=rhel\nVERSION_ID=9.4\n", "rhel8/x86_64", &["warn sources.release x"]),
+        ("ID=fedora\nVERSION_ID=42\n", "rhel8/x86_64", &[]),
+    ] {
+        alma.write("/usr/lib/os-release", os).write(REPO_FILE, format!("[x]\nbaseurl=http://h/{url}\n"));
+        alma.offline(ENTRIES).has_only(problems);
+    }
+}
+
+#[test]
+fn the_report_says_whether_the_servers_were_asked_and_for_which_architecture() {
+    let alma = Alma::new();
+    assert_eq!(alma.offline("sources.index").status("sources.index", "dnf"), "skip");
+    assert_eq!(alma.online("sources.index").findings().len(), 1);
+    let served = |name: &str| alma.judge("sources.served", json!({ "packages": { name: "54.0" } }), true).code;
+    assert_eq!(["libibverbs:any", "libibverbs:x86_64", "libibverbs:aarch64"].map(served), [0, 0, 1]);
+}
+
+#[test]
+fn two_versions_that_the_bom_both_allows_only_warn() {
+    let alma = Alma::new();
+    let bom = json!({ "packages": { "libibverbs": ">= 51" } });
+    alma.install(&["libibverbs 54.0-1.el9"])
+        .judge("packages.state", bom, false)
+        .has_only(&["warn packages.state libibverbs"]);
+}
