@@ -147,3 +147,14 @@ impl Finding {
         Self { shows: Some((capability, state)), ..self }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn evidence_is_ten_different_paths_at_most() {
+        let evidence = Finding::fail("", "").evidence(0).evidence_from(0..20).evidence;
+        assert_eq!(evidence.concat(), "0123456789");
+    }
+}

@@ -307,6 +307,9 @@ fn a_later_unattended_upgrade_threatens_only_what_an_allowed_vendor_serves() {
     };
     only(&with("o=security"), "warn", UNATTENDED, "from moving nvidia-fabricmanager once");
     with("o=other").has_only(&[]);
+    lab.root.append(LIST, &lab.expand("deb [$SIGNED] $URL/main stable main\n"));
+    lab.write("/etc/apt/preferences", "Package: *\nPin: release o=security\nPin-Priority: -1\n");
+    with("o=security").has_only(&[]);
     lab.forget_lists();
     only(&with("o=other"), "warn", UNATTENDED, "from moving nvidia-driver, nvidia-fabricmanager once");
 }
@@ -318,6 +321,7 @@ fn any_metapackage_of_the_kernels_own_flavour_brings_its_headers() {
     for (package, status) in [
         ("linux-headers-cloud-amd64 1; Depends: linux-headers-6.1.0-1-cloud-amd64", "warn"),
         ("linux-headers-6.1.0-1-amd64 1; Depends: linux-headers-6.1.0-0-amd64", "warn"),
+        ("linux-headers-rt 1; Depends: linux-headers-unsigned-amd64", "warn"),
         ("tool 1; Depends: linux-headers-6.1.0-1-amd64", "warn"),
         ("linux-headers-generic 1; Depends: linux-headers-6.1.0-1-amd64", "pass"),
     ] {

@@ -231,6 +231,27 @@ fn a_missing_path_to_gpu_memory_fails_only_if_it_is_required() {
     broken("", "peermem", "fail device.peermem nvidia_peermem");
 }
 
+fn locking_one_page(command: duct::Expression) -> Run {
+    let limit = || Ok(setrlimit(Resource::Memlock, Rlimit { current: Some(4096), maximum: Some(4096) })?);
+    Run::of(command.before_spawn(move |command| {
+        // SAFETY: this is one system call, which takes no lock.
+        unsafe { command.pre_exec(limit) };
+        Ok(())
+    }))
+}
+
+#[test]
+fn a_low_memlock_limit_is_blamed_only_for_a_registration_that_failed() {
+    let machine = Machine::bare();
+    machine.add_nic(0).root.write("/proc/self/uid_map", "0 1000 1\n");
+    let is_blamed = |words| {
+        let run = locking_one_page(machine.tell(words).command("bench rdma --duration 50ms"));
+        assert_eq!(run.code, 1);
+        run.stdout.contains("[device.memlock]")
+    };
+    assert_eq!(["no-locking", "fail-completion"].map(is_blamed), [true, false]);
+}
+
 #[test]
 fn only_the_real_root_is_exempt_from_the_memlock_limit() {
     let machine = good();
@@ -238,13 +259,7 @@ fn only_the_real_root_is_exempt_from_the_memlock_limit() {
         machine.root.write("/proc/self/uid_map", users);
         let profile = machine.root.document("p.json", json!({ "memlock": least }));
         let command = machine.command(&format!("check --only device.memlock --profile {profile}"));
-        let limit = || Ok(setrlimit(Resource::Memlock, Rlimit { current: Some(4096), maximum: Some(4096) })?);
-        let run = Run::of(command.before_spawn(move |command| {
-            // SAFETY: this is one system call, which takes no lock.
-            unsafe { command.pre_exec(limit) };
-            Ok(())
-        }));
-        run.status("device.memlock", "memlock").to_owned()
+        locking_one_page(command).status("device.memlock", "memlock").to_owned()
     };
     let (real, rootless) = ("         0          0 4294967295\n", "         0       1000          1\n");
     let is_capable = capabilities(None).unwrap().effective.contains(CapabilitySet::IPC_LOCK);

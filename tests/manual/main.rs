@@ -4,6 +4,7 @@
 pub mod support;
 
 mod commands;
+mod pages;
 mod saved;
 
 fn stored(name: &str) -> String {

@@ -94,7 +94,7 @@ fn a_failure_that_nodes_share_is_said_once() {
             add_finding(report, "fail", "fail")
         }
     });
-    judge(&fleet).has_only(&["fail peermem.build 6.8.0-1 on n[6-8]"]).says("reports/n6.json");
+    judge(&fleet).has_only(&["fail peermem.build 6.8.0-1 on n[6-8]"]).says("reports/n6.json").says(r#""a stub""#);
 }
 
 #[test]
@@ -131,7 +131,9 @@ fn another_kernel_fails_and_another_package_warns() {
 #[test]
 fn other_hardware_and_a_narrower_check_are_pointed_out() {
     judge(&fleet_where(2, |it| it["inventory"]["hardware"]["H100"] = 7.into())).has_only(&["warn fleet.hardware n2"]);
-    judge(&fleet_where(2, |it| it["run"]["only"] = json!(["os.*"]))).has_only(&["warn fleet.method n2"]);
+    judge(&fleet_where(2, |it| it["run"]["only"] = json!(["os.*"])))
+        .has_only(&["warn fleet.method n2"])
+        .says("--only os.*");
 }
 
 #[test]
@@ -211,6 +213,7 @@ fn a_damaged_report_is_named_and_the_rest_are_judged() {
     for damaged in ["", &whole[..whole.len() / 2], "{}", "srun: error: n2: task 1: Killed"] {
         let run = judge(fleet.write("reports/n2.json", damaged));
         run.has_only(&["unknown fleet.missing n2", "unknown fleet.reports reports/n2.json"]);
+        assert!(damaged != "{}" || run.stdout.contains("is not a report of imgvet's"), "{}", run.stdout);
         assert_eq!(run.report["groups"][0]["count"], 7);
     }
     run(&fleet, "fleet reports/n2.json").is_error("none of the files is a node's report: reports/n2.json is not");

@@ -241,3 +241,8 @@ fn mangled_logs_never_panic() {
         }
     }
 }
+
+#[test]
+fn a_log_with_no_figure_does_not_pass() {
+    open(r#"{"nvbandwidth": {"testcases": []}}"#).has_only(&["unknown bandwidth.log nvbandwidth"]).says("no figure");
+}

@@ -43,11 +43,12 @@ fn a_strict_runs_warning_is_a_failure() {
 fn changed_checks_are_listed_worst_first_without_what_one_side_merely_passed() {
     let side =
         |rows: &[(&str, &str)]| with(&Vec::from_iter(rows.iter().map(|(it, status)| finding(status, "a.b", it))));
-    let baseline = side(&[("mended", "fail"), ("broken", "pass"), ("idle", "skip"), ("old", "pass")]);
+    let baseline = side(&[("mended", "fail"), ("broken", "pass"), ("idle", "skip"), ("old", "pass"), ("lost", "warn")]);
     let candidate = side(&[("mended", "pass"), ("broken", "fail"), ("idle", "pass"), ("new", "pass"), ("odd", "warn")]);
     let run = compare(&baseline, &candidate);
-    assert_eq!(names(&run, "checks"), ["a.b broken", "a.b odd", "a.b mended", "a.b idle"]);
-    assert!(run.findings().iter().all(|finding| finding["subject"] != "findings"));
+    assert_eq!(names(&run, "checks"), ["a.b broken", "a.b odd", "a.b mended", "a.b lost", "a.b idle"]);
+    let has_no_pass = |run: Run| run.findings().iter().all(|finding| finding["subject"] != "findings");
+    assert!(has_no_pass(run) && has_no_pass(compare(&passing(), &side(&[("broken", "fail")]))));
 }
 
 #[test]

@@ -115,3 +115,11 @@ fn a_signal_stops_the_program_too() {
     assert!(code == Some(2) && text.ends_with("imgvet: ERROR (stopped by SIGTERM)\n"), "{text}");
     eventually(|| !is_running(&left_by_program(&root, "pid").unwrap()));
 }
+
+#[test]
+fn it_is_not_run_when_none_of_its_checks_is() {
+    let root = machine(PRINT_LOG);
+    let command = arguments(&root, json!({})).into_iter().map(|word| word.replace("nccl.*", "bandwidth.log"));
+    assert_eq!(Run::of(duct::cmd(BINARY, command).env("IMGVET_SYSTEM_ROOT", root.path())).code, 3);
+    assert_eq!(left_by_program(&root, "called"), None);
+}

@@ -91,5 +91,5 @@ fn of_another_kernel(mut finding: Finding, release: &str) -> Finding {
         }
     }
     finding.message += "; that kernel is not the target";
-    Finding { status: Status::Warn, shows: None, ..finding }
+    Finding { status: Status::Warn, ..finding }
 }

@@ -211,6 +211,7 @@ fn the_report_says_whether_the_servers_were_asked_and_for_which_architecture() {
     assert_eq!(alma.online("sources.index").findings().len(), 1);
     let served = |name: &str| alma.judge("sources.served", json!({ "packages": { name: "54.0" } }), true).code;
     assert_eq!(["libibverbs:any", "libibverbs:x86_64", "libibverbs:aarch64"].map(served), [0, 0, 1]);
+    assert!(alma.remove(REPO_FILE).check(&["--only", "sources.index"]).findings().is_empty());
 }
 
 #[test]

@@ -213,6 +213,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *address, size_t byt
     unsigned kind = 0;
     bool on_gpu = attribute && !attribute(&kind, 2, (uint64_t)address) && kind == GPU_MEMORY;
     while (told("hang-register")) pause();
+    if (told("no-locking")) return refuse(ENOMEM);
     if (on_gpu && (told("deaf-peermem") || access(in_root("/sys/module/nvidia_peermem"), F_OK))) return refuse(EFAULT);
     record("ibv_reg_mr %s%s\n", on_gpu ? "gpu" : "host", flags & IBV_ACCESS_RELAXED_ORDERING ? " relaxed" : "");
     return add_region(domain, iova, bytes, on_gpu);
