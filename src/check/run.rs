@@ -111,11 +111,9 @@ fn without_files(check: &Check, context: &Context) -> Finding {
 /// A capability is present only if its own check ran and no part of it, in any stage, says otherwise.
 fn capabilities(context: &Context, findings: &[Finding]) -> BTreeMap<String, CapabilityState> {
     let state = |capability| {
+        let shown = findings.iter().filter_map(|finding| finding.shows);
+        let parts = shown.filter_map(|(shown, state)| (shown == capability).then_some(state));
         let is_own = |finding: &Finding| Capability::of_check(&finding.check) == Some(capability);
-        let parts = findings.iter().filter_map(|finding| match finding.shows {
-            Some((shown, state)) => (shown == capability).then_some(state),
-            None => (is_own(finding) && finding.status == Status::Unknown).then_some(State::Unknown),
-        });
         let judged = findings.iter().any(|finding| is_own(finding) && finding.shows.is_some());
         parts.chain((!judged).then_some(State::Unknown)).max().unwrap_or(State::Unknown)
     };

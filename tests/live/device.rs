@@ -24,6 +24,7 @@ fn a_good_machine_passes_and_is_summed_up() {
     let run = check(&good(), "--require peermem,dmabuf");
     run.has_only(&[]);
     assert_eq!(run.report["stages"], json!(["device"]));
+    assert_eq!(run.report["capabilities"]["dmabuf"]["state"], "unknown", "the image's own parts were not judged");
     assert_eq!(run.report["inventory"]["hardware"], json!({ "MT4129": 2, "Stand-in GPU": 2 }));
     assert_eq!(run.finding("device.pairing", "mlx5_1")["message"], "paired with gpu1, under one PCIe switch");
     for check in ["verbs", "port", "pcie", "acs", "dmabuf"] {
