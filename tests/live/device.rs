@@ -187,6 +187,7 @@ fn acs_that_sends_gpu_traffic_through_the_root_complex_warns() {
         .has_only(&["warn device.acs mlx5_1"])
         .says(&format!("disable_acs_redir={bridge}"))
         .says(&format!("/sys/bus/pci/devices/{bridge}/config"));
+    check(good().set_acs(&bridge, 0x08), "").has_only(&["warn device.acs mlx5_1"]);
     check(good().set_acs(&bridge, 0x01), "").has_only(&[]);
     check(good().set_pci(&bridge, "config", [0; 64]), "").has_only(&["unknown device.acs mlx5_1"]);
 }
