@@ -158,8 +158,7 @@ fn lacking_parts(report: &Report, capability: &str) -> Option<String> {
     let parts = report.findings.iter().filter(|finding| finding.check.strip_prefix("capability.") == Some(capability));
     let lacking = parts.filter(|part| matches!(part.status, Status::Fail | Status::Skip | Status::Waived));
     let names: Vec<_> = lacking.map(|part| part.subject.as_str()).collect();
-    let noun = if names.len() == 1 { "part" } else { "parts" };
-    (!names.is_empty()).then(|| format!("lacks its {} {noun}", names.join(" and ")))
+    (!names.is_empty()).then(|| format!("lacks: {}", names.join(", ")))
 }
 
 fn measurements(measurements: &[Measurement]) -> Vec<String> {

@@ -108,11 +108,11 @@ fn the_text_report_names_the_parts_that_a_capability_lacks() {
     root.rebuild("nvidia", |ko| ko.info("version", "565.57.01"));
     assert_eq!(
         line("dmabuf"),
-        "capabilities: data_direct absent (lacks its gpu part), dmabuf present (required), \
-         peermem present (required), sharp absent (lacks its library and plugin parts)"
+        "capabilities: data_direct absent (lacks: gpu), dmabuf present (required), \
+         peermem present (required), sharp absent (lacks: library, plugin)"
     );
     root.write("/etc/libibverbs.d/mlx5.driver", "\0");
-    assert!(line("data_direct").contains("data_direct absent (required; lacks its gpu part), dmabuf unknown, "));
+    assert!(line("data_direct").contains("data_direct absent (required; lacks: gpu), dmabuf unknown, "));
 }
 
 #[test]
