@@ -65,7 +65,7 @@ impl Logs {
                 (nccl::parse_json(name, &document).into_iter().collect(), other.into_iter().collect::<Vec<_>>())
             }
             None => {
-                let plain = anstream::adapter::strip_str(text).to_string().replace('\u{a0}', " ");
+                let plain: String = anstream::adapter::strip_str(text).map(|it| it.replace('\u{a0}', " ")).collect();
                 let others = [perftest::parse_text(&plain), nvbandwidth::parse_text(&plain)];
                 (nccl::parse_text(name, &plain), others.into_iter().flatten().collect())
             }
