@@ -48,5 +48,5 @@ build_imgvet() {
 
 need_build_tools() {
     command -v cargo >/dev/null || die "cargo is not on PATH: install Rust 1.94 or newer"
-    need_packages build-essential cmake libclang-dev pkg-config
+    need_packages build-essential cmake libclang-dev pkg-config python3
 }

@@ -10,6 +10,10 @@ use crate::workspace::{BAD_BOM, GOOD_BOM, Workspace};
 static DIST: LazyLock<PathBuf> =
     LazyLock::new(|| duct::cmd!(repository().join("scripts/release")).read().expect("the release builds").into());
 
+/// Starts the imgvet of the root `system`. The mounts end with the command, and there is no checkout in that root.
+const IN_SYSTEM: &str = r#"unshare --mount bash -c 'mkdir -p "system$2" && mount --bind -o ro "$2" "system$2" &&
+    mount -t proc proc system/proc && exec chroot system imgvet "$@"' imgvet"#;
+
 /// glibc 2.28 itself, with its loader, from the toolchain of scripts/release.
 fn sysroot(arch: &str) -> PathBuf {
     let cache =
@@ -48,10 +52,7 @@ fn the_deb_installs_on_a_bare_system_and_judges_a_real_image() {
     for file in ["man1/imgvet.1.gz", "completions/imgvet", "vendor-completions/_imgvet", "imgvet.fish"] {
         assert!(files.contains(file), "{file}: {files}");
     }
-    // The mounts end with the command, and there is no checkout in its root.
-    let inside = r#"unshare --mount bash -c 'mkdir -p "system$2" && mount --bind -o ro "$2" "system$2" &&
-        mount -t proc proc system/proc && exec chroot system imgvet "$@"' imgvet"#;
-    judges_a_real_image(&user, inside, Path::new(""));
+    judges_a_real_image(&user, IN_SYSTEM, Path::new(""));
 }
 
 #[test]
@@ -91,13 +92,41 @@ fn each_example_pipeline_installs_the_release() {
     }
 }
 
+/// The manual's shell block that runs `cargo install`.
+fn install_block(page: &str) -> String {
+    let text = std::fs::read_to_string(repository().join(page)).unwrap();
+    let mut blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    blocks.find(|block| block.contains("cargo install")).unwrap().to_owned()
+}
+
 #[test]
-#[ignore = "builds the last commit in release mode"]
-fn cargo_installs_it_from_a_git_url() {
-    let (user, objects) = (Workspace::new(), Path::new(env!("CARGO_TARGET_TMPDIR")).join("install"));
-    let install = r#"git clone --quiet --bare "$1" imgvet.git
-        cargo install --locked --git "file://$PWD/imgvet.git" --root . --target-dir "$2" imgvet"#;
-    // Cargo hands a test the checkout's settings, which a user's shell does not have.
-    user.must(&format!("unset CMAKE_TOOLCHAIN_FILE\n{install}"), &[repository(), &objects]);
-    judges_a_real_image(&user, "bin/imgvet", Path::new(""));
+fn the_readme_installs_the_packages_that_a_bare_root_is_tested_with() {
+    let [readme, tested] = ["README.md", "docs/pipelines.md"].map(install_block);
+    assert_eq!(readme.split("cargo install").next(), tested.split("cargo install").next());
+}
+
+/// On this machine a package that the manual forgets is usually there already.
+#[test]
+#[ignore = "builds the last commit on a bare Debian root"]
+fn the_manuals_lines_install_it_from_a_git_url_on_a_bare_root() {
+    let user = Workspace::new();
+    let block = install_block("docs/pipelines.md").replace("URL", "file:///root/imgvet.git");
+    user.write(
+        "install.sh",
+        block.split_inclusive('\n').filter(|line| !line.starts_with("imgvet ")).collect::<String>(),
+    );
+    let install = r#"mmdebstrap --quiet --variant=apt --mode=root --include=sudo \
+            --keyring=/usr/share/keyrings/debian-archive-keyring.gpg --aptopt='APT::Get::Assume-Yes "true"' trixie system
+        mkdir system/root/.cargo system/rust
+        cp -a "$(rustc --print sysroot)"/{bin,lib} system/rust
+        git clone --quiet --bare "$1" system/root/imgvet.git
+        cargo vendor --locked --manifest-path "$1/Cargo.toml" system/vendor |
+            sed 's|"system/vendor"|"/vendor"|' >system/root/.cargo/config.toml
+        cp install.sh system/root && cp --remove-destination /etc/resolv.conf /etc/hosts system/etc
+        # Unoptimised, which needs the same packages and takes half the time.
+        unshare --mount --pid --fork --root=system --mount-proc \
+            env -i HOME=/root PATH=/rust/bin:/usr/sbin:/usr/bin ${http_proxy:+"http_proxy=$http_proxy"} \
+            CARGO_INSTALL_ROOT=/usr CARGO_PROFILE_RELEASE_OPT_LEVEL=0 bash -e /root/install.sh"#;
+    user.must(install, &[repository()]);
+    judges_a_real_image(&user, IN_SYSTEM, Path::new(""));
 }
