@@ -3,7 +3,7 @@ use std::fs;
 
 use crate::stored;
 use crate::support::run::BINARY;
-use crate::support::{Root, Run, repository};
+use crate::support::{Root, Run, repository, shell_blocks};
 
 /// Makes the files that the commands name. A target is told by its content, so a directory can be `image.vhd`.
 const FILES: &str = r#"
@@ -40,8 +40,8 @@ fn the_manuals_commands_run() {
     let pages =
         pages.filter(|path| path.extension().is_some_and(|it| it == "md")).chain([repository().join("README.md")]);
     let text: String = BTreeSet::from_iter(pages).iter().map(|path| fs::read_to_string(path).unwrap()).collect();
-    let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let commands = blocks.flat_map(str::lines).filter(|line| line.split('#').next().unwrap().contains("imgvet "));
+    let commands =
+        shell_blocks(&text).flat_map(str::lines).filter(|line| line.split('#').next().unwrap().contains("imgvet "));
     assert!(run_all(commands.filter(|line| !line.contains("cargo "))) > 25);
 }
 

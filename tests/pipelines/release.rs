@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crate::examples::{PIPELINES, step};
-use crate::support::{Run, real_image, repository};
+use crate::support::{Run, real_image, repository, shell_blocks};
 use crate::workspace::{BAD_BOM, GOOD_BOM, Workspace};
 
 static DIST: LazyLock<PathBuf> =
@@ -95,8 +95,7 @@ fn each_example_pipeline_installs_the_release() {
 /// The manual's shell block that runs `cargo install`.
 fn install_block(page: &str) -> String {
     let text = std::fs::read_to_string(repository().join(page)).unwrap();
-    let mut blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    blocks.find(|block| block.contains("cargo install")).unwrap().to_owned()
+    shell_blocks(&text).find(|block| block.contains("cargo install")).unwrap().to_owned()
 }
 
 #[test]
@@ -105,7 +104,7 @@ fn the_readme_installs_the_packages_that_a_bare_root_is_tested_with() {
     assert_eq!(readme.split("cargo install").next(), tested.split("cargo install").next());
 }
 
-/// On this machine a package that the manual forgets is usually there already.
+/// A developer's machine usually has a package that the manual forgets; a bare root does not.
 #[test]
 #[ignore = "builds the last commit on a bare Debian root"]
 fn the_manuals_lines_install_it_from_a_git_url_on_a_bare_root() {
