@@ -4,6 +4,7 @@ mod agreement;
 mod disk;
 mod failures;
 mod host;
+mod hypervisor;
 mod passes;
 #[path = "../support/mod.rs"]
 pub mod support;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::disk::{Disk, assert_measured, assert_predicted, message};
 use crate::support::run::BINARY;
-use crate::support::{Run, real_image};
+use crate::support::{Run, real_image, repository};
 
 #[test]
 fn an_ordinary_user_boots_a_vhd_and_leaves_nothing_changed() {
@@ -56,21 +56,34 @@ fn a_compressed_lvm_disk_passes_under_secure_boot_with_its_cloud_agent_held_off(
     assert!(console.contains("Secure boot enabled"), "{console}");
 }
 
-/// A build of imgvet for arm64 takes too long to make here, so the image's own `uname` stands in
-/// for it. That it runs and is heard shows the whole way into the guest and back.
+#[test]
+#[ignore = "makes the aarch64 release, and boots a guest"]
+fn an_arm64_disk_passes_with_the_other_build() {
+    let disk = Disk::of("debian13-arm64-booting", &[]);
+    let unpack = r#"tar -xf "$(scripts/release aarch64)"/*.tar.gz -C "$0" --strip-components=1"#;
+    let unpack = duct::cmd!("sh", "-c", unpack, disk.beside(""));
+    unpack.dir(repository()).run().unwrap();
+
+    let run = disk.boot(&["--guest-binary", &disk.beside("bin/imgvet")]);
+    run.has_only(&[]);
+    assert!(message(&run, "boot.start", "disk").contains("arm64, UEFI"));
+    assert_eq!(message(&run, "boot.modules", "mlx5_ib"), "it loaded");
+    assert_measured(&run);
+    assert_predicted(&run);
+}
+
 #[test]
 #[ignore = "boots a guest"]
-fn an_arm64_disk_boots_and_runs_the_guest_binary() {
-    let image = "debian13-arm64-booting";
-    let binary = real_image(image).join("usr/bin/uname");
-    let run = Disk::of(image, &[]).boot(&["--guest-binary", binary.to_str().unwrap()]);
-    assert_eq!(
-        run.status("boot.start", "disk"),
-        "unknown",
-        "{}",
-        run.stdout
-    );
-    run.says("unrecognized option '--internal-guest'");
+fn an_initramfs_that_has_no_nvme_gets_a_virtio_disk() {
+    let change = r"rm boot/initrd.img-*
+        printf 'MODULES=list\n' >etc/initramfs-tools/conf.d/few
+        printf 'virtio_pci\nvirtio_blk\next4\n' >modules && mv modules etc/initramfs-tools/
+        chroot . sh -c 'k=$(ls /lib/modules) && mkinitramfs -o /boot/initrd.img-$k $k'";
+    let disk = Disk::debian(change);
+    let log = disk.beside("console");
+    disk.boot(&["--boot-log", &log]).has_only(&[]);
+    let console = String::from_utf8_lossy(&fs::read(log).unwrap()).into_owned();
+    assert!(console.contains("[vda]"), "{console}");
 }
 
 /// Adds Debian 12's kernel, and puts these lines, which set `default`, before both entries.

@@ -3,7 +3,7 @@
 use std::env;
 use std::fmt;
 use std::os::fd::RawFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use miette::{bail, miette};
 
@@ -81,6 +81,10 @@ impl Platform {
             None => bail!("--boot starts amd64 and arm64 disks, and this one is for {arch}"),
         }
     }
+
+    fn firmware(&self, qemu: &Path, secure_boot: bool) -> Option<Firmware> {
+        Firmware::find(qemu, self.qemu_arch, self.machine, secure_boot)
+    }
 }
 
 impl Machine {
@@ -94,7 +98,7 @@ impl Machine {
         let secure_boot = profile.secure_boot == Some(true);
         let mut firmware = None;
         if !has_only_bios || secure_boot || platform.arch != "amd64" {
-            firmware = Firmware::find(&qemu, platform.qemu_arch, platform.machine, secure_boot);
+            firmware = platform.firmware(&qemu, secure_boot);
             if firmware.is_none() {
                 let keys = if secure_boot { " with Secure Boot" } else { "" };
                 let what = format!("UEFI firmware{keys} for {}", platform.arch);
@@ -111,8 +115,21 @@ impl Machine {
         })
     }
 
-    pub fn is_native(&self) -> bool {
-        self.platform.qemu_arch == env::consts::ARCH
+    /// The same machine under KVM, with UEFI even for a disk that boots by BIOS: a BIOS asks so
+    /// little of the CPU that it runs where no kernel does.
+    pub fn kvm_probe(&self) -> Option<Self> {
+        let platform = self.platform;
+        if platform.qemu_arch != env::consts::ARCH {
+            return None;
+        }
+        Some(Self {
+            qemu: self.qemu.clone(),
+            has_kvm: true,
+            platform,
+            firmware: Some(platform.firmware(&self.qemu, self.secure_boot)?),
+            secure_boot: self.secure_boot,
+            manufacturer: None,
+        })
     }
 
     /// All but the disks. The console goes to stdout.

@@ -30,6 +30,11 @@ impl Mailbox {
         Ok(Self { file })
     }
 
+    /// Forgets what an earlier guest said.
+    pub fn clear(&self) -> io::Result<()> {
+        self.file.write_all_at(&vec![0; PART], 0)
+    }
+
     pub fn answers(&self) -> io::Result<Answers> {
         let mut bytes = vec![0; PART];
         self.file.read_exact_at(&mut bytes, 0)?;

@@ -71,9 +71,9 @@ pub fn boot(disk: &Disk, context: &Context, options: &Options) -> miette::Result
     let mailbox = Mailbox::new(&orders::orders(context, disk.image, disk.measures), binary)
         .into_diagnostic()
         .wrap_err("cannot make the guest's second disk, in TMPDIR or else /var/tmp")?;
-    qemu::probe_kvm(&mut machine);
-    let guest = Guest {
-        machine: &machine,
+    machine.has_kvm = qemu::kvm_works(&machine);
+    let mut guest = Guest {
+        machine,
         bus,
         disk: planted,
         mailbox,
@@ -82,7 +82,7 @@ pub fn boot(disk: &Disk, context: &Context, options: &Options) -> miette::Result
     let outcome = guest.run(log.as_ref()).into_diagnostic();
     let outcome = outcome.wrap_err("cannot boot the disk")?;
     Ok(Ok(Boot {
-        machine: machine.to_string(),
+        machine: guest.machine.to_string(),
         changes,
         mispredicted: None,
         ending: outcome.ending,

@@ -84,13 +84,10 @@ impl Qemu {
 }
 
 /// /dev/kvm may open where no guest can run, so the firmware is given a run with no disk.
-pub fn probe_kvm(machine: &mut Machine) {
+pub fn kvm_works(machine: &Machine) -> bool {
     let is_allowed = env::var_os("IMGVET_KVM").is_none_or(|value| value != "0");
-    let device = File::options().read(true).write(true).open("/dev/kvm");
-    machine.has_kvm = is_allowed && machine.is_native() && device.is_ok();
-    if machine.has_kvm {
-        machine.has_kvm = firmware_runs(machine).unwrap_or(false);
-    }
+    let probe = machine.kvm_probe();
+    is_allowed && probe.is_some_and(|probe| firmware_runs(&probe).unwrap_or(false))
 }
 
 fn firmware_runs(machine: &Machine) -> io::Result<bool> {

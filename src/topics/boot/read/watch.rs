@@ -22,8 +22,8 @@ use crate::topics::boot::facts::{Answers, Ending};
 const LAST_WORDS: Duration = Duration::from_secs(2);
 const ATTEMPTS: usize = 3;
 
-pub struct Guest<'a> {
-    pub machine: &'a Machine,
+pub struct Guest {
+    pub machine: Machine,
     pub bus: Bus,
     pub disk: Shared,
     pub mailbox: Mailbox,
@@ -37,14 +37,17 @@ pub struct Outcome {
     pub answers: Answers,
 }
 
-impl Guest<'_> {
+impl Guest {
     /// An error is the host's fault, and says nothing of the image.
-    pub fn run(&self, log: Option<&File>) -> io::Result<Outcome> {
+    pub fn run(&mut self, log: Option<&File>) -> io::Result<Outcome> {
         for _ in 0..ATTEMPTS {
             let outcome = self.run_once(log.map(File::try_clone).transpose()?)?;
-            if outcome.ending != Ending::Stopped(Cause::Starved) {
-                return Ok(outcome);
+            match outcome.ending {
+                Ending::Stopped(Cause::Kvm) if self.machine.has_kvm => self.machine.has_kvm = false,
+                Ending::Stopped(Cause::Starved) => {}
+                _ => return Ok(outcome),
             }
+            self.mailbox.clear()?;
         }
         Err(io::Error::other(Cause::Starved.to_string()))
     }
@@ -56,7 +59,7 @@ impl Guest<'_> {
         }
         let mailbox = self.mailbox.file.as_raw_fd();
         let disks = self.bus.disks(theirs.as_raw_fd(), mailbox);
-        let mut qemu = Qemu::start(self.machine, disks, log)?;
+        let mut qemu = Qemu::start(&self.machine, disks, log)?;
         drop(theirs);
         let disk = self.disk.clone();
         let server = thread::spawn(move || nbd::serve(disk.as_ref(), ours));
@@ -71,10 +74,6 @@ impl Guest<'_> {
         if let Some(failure) = failure {
             let last = last_lines.last().map_or("", String::as_str);
             return Err(io::Error::other(format!("QEMU {failure}: {last}")));
-        }
-        if ending == Ending::Stopped(Cause::Kvm) {
-            let message = "KVM stopped the guest; set IMGVET_KVM=0 to emulate it";
-            return Err(io::Error::other(message));
         }
         Ok(Outcome {
             ending,
