@@ -54,6 +54,10 @@ pub fn kernels_among(paths: impl IntoIterator<Item = impl AsRef<str>>) -> Option
 }
 
 fn kernel_in(path: &str) -> Option<&str> {
+    // A kernel's package lists thousands of modules, and these patterns are slow to capture with.
+    if path.contains("/kernel/") {
+        return None;
+    }
     let by_name =
         regex!(r"^/(?:boot|usr/lib/linux/efi)/(?:vmlinu[xz]|Image|kernel\.efi)-([0-9][^/]*)$");
     let by_directory = regex!(r"^(?:/usr)?/lib/modules/([0-9][^/]*)/vmlinuz(?:-[a-z]+\.efi)?$");

@@ -28,6 +28,8 @@ const MAX_MEMBERS: usize = 200_000;
 const MAX_HEADER: u64 = 16 << 10;
 const MAX_CONF: u64 = 1 << 20;
 const BUFFER: usize = 128 << 10;
+/// Most of what is unpacked is dropped unread, which costs least if it stays in the CPU's cache.
+const UNPACKED_BUFFER: usize = 16 << 10;
 
 pub fn read(image: &Image, files: &BootFiles, release: &str) -> Evidence<Option<Initramfs>> {
     let Some(path) = &files.initramfs else {
@@ -105,7 +107,10 @@ impl Scan<'_> {
         };
         let decoder = compression.decoder(magic.chain(input))?;
         self.count(MAX_HEADER)?;
-        self.archives(&mut BufReader::with_capacity(BUFFER, decoder), false)
+        self.archives(
+            &mut BufReader::with_capacity(UNPACKED_BUFFER, decoder),
+            false,
+        )
     }
 
     fn count(&mut self, bytes: u64) -> io::Result<()> {
