@@ -6,11 +6,12 @@ use std::process::ExitCode;
 use super::boot::Booting;
 use super::live::{self, Fabric, Hardware};
 use super::output::Output;
+use super::terms::TermFlags;
 use super::{slurm, trimmed};
-use crate::engine::{self, Request, Subject};
+use crate::engine::{self, Request};
 use crate::policy::gpu::DriverSource;
 use crate::policy::{Policy, load};
-use crate::report::{Capability, Run, Stage};
+use crate::report::{Run, Stage};
 use crate::topics::live::Options;
 use crate::topics::logs;
 
@@ -26,25 +27,8 @@ pub struct Arguments {
     /// A root directory, a disk, its http(s) URL, a list of packages or a container image
     /// [default: the running system]
     target: Option<PathBuf>,
-    /// The bill of materials: what the image should hold; `imgvet capture` writes one [default:
-    /// AgentBaker's inside the image, if there is one]
-    #[arg(long, value_name = "FILE")]
-    bom: Option<PathBuf>,
-    /// What the machine must have and deliver; `imgvet profiles` lists the built-in ones
-    #[arg(long, value_name = "NAME|FILE")]
-    profile: Option<String>,
-    /// A workload's container to judge on that host: an OCI layout or archive, a `docker save`
-    /// archive, a SquashFS file, a root directory or docker://REFERENCE; may be repeated
-    #[arg(long, value_name = "IMAGE")]
-    container: Vec<PathBuf>,
-    /// Capabilities that must work, besides those of the BOM and the profile
-    #[arg(
-        long,
-        value_name = "CAPABILITY",
-        value_delimiter = ',',
-        ignore_case = true
-    )]
-    require: Vec<Capability>,
+    #[command(flatten)]
+    terms: TermFlags,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -126,39 +110,23 @@ pub fn run(mut arguments: Arguments) -> miette::Result<ExitCode> {
 }
 
 fn request(arguments: Arguments) -> miette::Result<Request> {
-    let (profile, profile_file) = arguments
-        .profile
-        .as_deref()
-        .map(load::profile)
-        .transpose()?
-        .unzip();
-    let (bom, bom_file) = arguments.bom.as_deref().map(load::bom).transpose()?.unzip();
+    let terms = arguments.terms.load()?;
+    let request = terms.for_image(arguments.target, arguments.partition);
     Ok(Request {
-        subject: Subject::Image {
-            path: arguments.target,
-            partition: arguments.partition,
-        },
-        containers: arguments.container,
-        use_own_bom: bom.is_none(),
         policy: Policy {
-            bom: bom.unwrap_or_default(),
-            profile: profile.unwrap_or_default(),
-            require: arguments.require.into_iter().collect(),
             kernel: arguments.kernel,
             gpu_driver: arguments.gpu_driver,
             named_stages: arguments.stage,
             online: arguments.online,
             waivers: load::waivers(arguments.waivers.as_deref())?,
-            now: jiff::Timestamp::now(),
+            ..request.policy
         },
         run: Run {
-            bom: bom_file,
-            profile: profile_file,
             only: trimmed(&arguments.only),
             skip: trimmed(&arguments.skip),
             strict: arguments.strict,
             slurm: slurm::requested_step(),
-            ..Run::now()
+            ..request.run
         },
         boot: arguments.booting.options(),
         live: Options {
@@ -168,5 +136,6 @@ fn request(arguments: Arguments) -> miette::Result<Request> {
         logs: logs::read::read(&arguments.nccl_log, &arguments.bench_log)?,
         nccl_env: arguments.nccl_env,
         no_bandwidth: arguments.no_bandwidth,
+        ..request
     })
 }

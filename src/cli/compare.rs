@@ -5,16 +5,29 @@ use std::process::ExitCode;
 
 use super::output::Output;
 use super::percentage;
+use super::terms::TermFlags;
 use crate::base::units::Size;
-use crate::compare::{self, Terms};
-use crate::policy::load;
+use crate::compare;
+use crate::report::Run;
 use crate::report::comparison::Options;
-use crate::report::{Capability, Run};
+
+const BOM_HELP: &str =
+    "What both images should hold [default: AgentBaker's BOM inside each, if there is one]";
+const PROFILE_HELP: &str = "The machine that both images are for";
+const CONTAINER_HELP: &str = "A workload's container to judge on both images; may be repeated";
+const REQUIRE_HELP: &str =
+    "Capabilities that must work on both, besides those of the BOM and the profile";
 
 #[derive(clap::Args)]
 #[command(
     override_usage = "imgvet compare [OPTIONS] <BASELINE> <CANDIDATE>\n       \
                             imgvet compare [OPTIONS] --baseline <FILE>... --candidate <FILE>..."
+)]
+#[command(
+    mut_arg("bom", |it| it.help(BOM_HELP)),
+    mut_arg("profile", |it| it.help(PROFILE_HELP)),
+    mut_arg("container", |it| it.help(CONTAINER_HELP)),
+    mut_arg("require", |it| it.help(REQUIRE_HELP))
 )]
 pub struct Arguments {
     /// Any target of `check`; a BOM; or a JSON report, the output of nccl-tests, perftest or
@@ -31,23 +44,8 @@ pub struct Arguments {
     /// Several runs of the candidate
     #[arg(long, value_name = "FILE", num_args = 1.., requires = "baseline")]
     candidate: Vec<PathBuf>,
-    /// What both images should hold [default: AgentBaker's BOM inside each, if there is one]
-    #[arg(long, value_name = "FILE")]
-    bom: Option<PathBuf>,
-    /// The machine that both images are for
-    #[arg(long, value_name = "NAME|FILE")]
-    profile: Option<String>,
-    /// Capabilities that must work on both, besides those of the BOM and the profile
-    #[arg(
-        long,
-        value_name = "CAPABILITY",
-        value_delimiter = ',',
-        ignore_case = true
-    )]
-    require: Vec<Capability>,
-    /// A workload's container to judge on both images; may be repeated
-    #[arg(long, value_name = "IMAGE")]
-    container: Vec<PathBuf>,
+    #[command(flatten)]
+    terms: TermFlags,
     /// The largest loss that is still parity
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = percentage)]
     tolerance: f64,
@@ -74,16 +72,7 @@ pub fn run(mut arguments: Arguments) -> miette::Result<ExitCode> {
         min_size: arguments.min_size.map_or(0, |size| size.0),
         ignore: ignore.collect(),
     };
-    let terms = Terms {
-        bom: arguments.bom.as_deref().map(load::bom).transpose()?,
-        profile: arguments
-            .profile
-            .as_deref()
-            .map(load::profile)
-            .transpose()?,
-        require: arguments.require.into_iter().collect(),
-        containers: arguments.container,
-    };
+    let terms = arguments.terms.load()?;
     let run = Run {
         bom: terms.bom.as_ref().map(|(_, file)| file.clone()),
         profile: terms.profile.as_ref().map(|(_, file)| file.clone()),

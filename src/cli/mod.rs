@@ -18,6 +18,7 @@ mod profiles;
 mod report;
 mod schema;
 mod slurm;
+mod terms;
 
 use std::process::ExitCode;
 

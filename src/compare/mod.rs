@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 use self::checks::Context;
 pub use self::side::Side;
-pub use self::targets::Terms;
+use crate::engine::Terms;
 use crate::report::comparison::{Comparison, KIND, Options};
 use crate::report::{Run, SCHEMA, Verdict};
 

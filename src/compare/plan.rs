@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use miette::bail;
 
 use super::Side;
-use super::targets::{Terms, is_image};
+use super::targets::is_image;
 use crate::base::text::shell_word;
 use crate::base::version::{Scheme, upstream};
-use crate::engine::{self, Subject};
+use crate::engine::{self, Subject, Terms};
 use crate::policy::bom::{Bom, Stack};
 use crate::policy::load;
 use crate::policy::requirement::Requirement;

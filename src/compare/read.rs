@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use miette::{IntoDiagnostic, WrapErr, bail};
 
-use super::targets::{is_image, is_listing};
-use super::{Side, Terms, containers};
-use crate::engine::open;
+use super::targets::{check, is_image, is_listing};
+use super::{Side, containers};
+use crate::engine::{Terms, open};
 use crate::report::saved::is_text_report;
 use crate::report::{InputFile, Report, files};
 
@@ -37,13 +37,13 @@ fn runs(paths: &[PathBuf], terms: &Terms) -> miette::Result<Vec<(InputFile, Repo
     let mut runs = Vec::new();
     for path in paths {
         if !files::is_wanted(path, &EXTENSIONS) && is_image(path) {
-            runs.push(terms.check(path)?);
+            runs.push(check(path, terms)?);
         } else if path.is_dir() {
             runs.extend(runs_in(path)?);
         } else {
             // A build's log may hold a list of packages beside a benchmark, and is then a run.
             match run(path) {
-                Err(_) if is_listing(path) || is_image(path) => runs.push(terms.check(path)?),
+                Err(_) if is_listing(path) || is_image(path) => runs.push(check(path, terms)?),
                 result => runs.push(result?),
             }
         }

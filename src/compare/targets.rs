@@ -1,77 +1,29 @@
 //! Sides that are not saved runs: an image, which is checked first, or a BOM.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use crate::base::text::{decode, shell_word};
+use crate::base::text::decode;
 use crate::base::{document, input};
-use crate::engine::{self, Request, Subject};
+use crate::engine::{self, Terms};
 use crate::image::container::is_container;
 use crate::image::form::{self, Form};
 use crate::policy::bom::Bom;
-use crate::policy::profile::Profile;
 use crate::render::json;
-use crate::report::{Capability, InputFile, Report};
+use crate::report::{InputFile, Report};
 use crate::topics::packages::facts::listing::{self, Listing};
 
 /// Enough of a file to tell its form.
 const HEAD: u64 = 4096;
 
-/// What both sides are held to, as by the same flags of `check`.
-#[derive(Default)]
-pub struct Terms {
-    pub bom: Option<(Bom, InputFile)>,
-    pub profile: Option<(Profile, InputFile)>,
-    pub require: BTreeSet<Capability>,
-    pub containers: Vec<PathBuf>,
-}
-
-impl Terms {
-    pub fn is_empty(&self) -> bool {
-        self.bom.is_none()
-            && self.profile.is_none()
-            && self.require.is_empty()
-            && self.containers.is_empty()
-    }
-
-    /// With no container.
-    pub fn request(&self, subject: Subject) -> Request {
-        let mut request = Request::new(subject);
-        let (bom, bom_file) = self.bom.clone().unzip();
-        let (profile, profile_file) = self.profile.clone().unzip();
-        request.policy.bom = bom.unwrap_or_default();
-        request.policy.profile = profile.unwrap_or_default();
-        request.policy.require = self.require.clone();
-        request.run.bom = bom_file;
-        request.run.profile = profile_file;
-        request
-    }
-
-    /// Checks an image. Its digest in the comparison is that of its report.
-    pub fn check(&self, path: &Path) -> miette::Result<(InputFile, Report)> {
-        let report = engine::run(Request {
-            containers: self.containers.clone(),
-            use_own_bom: self.bom.is_none(),
-            ..self.request(Subject::Image {
-                path: Some(path.into()),
-                partition: None,
-            })
-        })?;
-        let name = report.target.as_ref().and_then(|it| it.path.as_deref());
-        let file = InputFile::new(name.unwrap_or_default(), json(&report).as_bytes());
-        Ok((file, report))
-    }
-
-    /// `--profile`, for a command that a finding suggests.
-    pub fn profile_flag(&self) -> String {
-        let profile = self.profile.iter();
-        profile
-            .map(|(_, file)| format!(" --profile {}", shell_word(&file.path)))
-            .collect()
-    }
+/// Checks an image. Its digest in the comparison is that of its report.
+pub fn check(path: &Path, terms: &Terms) -> miette::Result<(InputFile, Report)> {
+    let report = engine::run(terms.for_image(Some(path.into()), None))?;
+    let name = report.target.as_ref().and_then(|it| it.path.as_deref());
+    let file = InputFile::new(name.unwrap_or_default(), json(&report).as_bytes());
+    Ok((file, report))
 }
 
 /// Whether it is a URL, a container, a root directory or a disk.

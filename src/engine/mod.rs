@@ -16,10 +16,12 @@ pub mod select;
 mod summary;
 pub mod table;
 pub mod target;
+mod terms;
 pub mod waive;
 
 pub use self::request::{Plan, Request, Subject};
 use self::select::Selection;
+pub use self::terms::Terms;
 use crate::base::console::timed;
 use crate::policy::Policy;
 use crate::report::{Report, Run};
