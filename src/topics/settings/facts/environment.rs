@@ -1,6 +1,11 @@
 //! Environment variables, and the table of those that switch RDMA or GPUDirect off.
 
+use std::collections::BTreeSet;
+
 use crate::report::Capability;
+
+/// NCCL cuts a value from its own file to this.
+const MAX_CONF_VALUE: usize = 1023;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Variable {
@@ -125,6 +130,22 @@ pub const SWITCHES: &[Switch] = &[
         effect: "UCX, and MPI on it, do not use GPUDirect RDMA",
     },
 ];
+
+/// NCCL uses no shell: all after the first `=` is the value, and a name's first value wins.
+pub fn parse_nccl_conf(path: &str, text: &str) -> Vec<Variable> {
+    let mut names = BTreeSet::new();
+    let mut variables = Vec::new();
+    for (line, number) in text.lines().zip(1..) {
+        if let Some((name, value)) = line.split_once('=')
+            && !name.contains('#')
+            && names.insert(name)
+        {
+            let value = &value[..value.floor_char_boundary(MAX_CONF_VALUE)];
+            variables.push(Variable::new(name, value, &format!("{path}:{number}")));
+        }
+    }
+    variables
+}
 
 /// The value that counts, of variables that are listed with the strongest first.
 pub fn in_effect<'a>(variables: &'a [Variable], name: &str) -> Option<&'a Variable> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::base::{Evidence, Unreadable};
 use crate::image::Image;
 use crate::image::conf::{drop_ins, everywhere, lines};
-use crate::topics::settings::facts::environment::Variable;
+use crate::topics::settings::facts::environment::{Variable, parse_nccl_conf};
 use crate::topics::startup::read::starts::shell::syntax::{self, Node};
 use crate::topics::startup::read::units::settings;
 
@@ -39,20 +39,9 @@ pub fn read(image: &Image) -> Evidence<Vec<Variable>> {
     Ok(variables)
 }
 
-/// NCCL uses no shell: all after the first `=` is the value, and a name's first value wins.
 pub fn nccl_conf(image: &Image, path: &str) -> Evidence<Vec<Variable>> {
     let text = image.read_text_up_to(path, MAX_FILE)?.unwrap_or_default();
-    let mut names = BTreeSet::new();
-    let mut variables = Vec::new();
-    for (line, number) in text.lines().zip(1..) {
-        if let Some((name, value)) = line.split_once('=')
-            && !name.starts_with('#')
-            && names.insert(name)
-        {
-            variables.push(Variable::new(name, value, &format!("{path}:{number}")));
-        }
-    }
-    Ok(variables)
+    Ok(parse_nccl_conf(path, &text))
 }
 
 /// The path and the text of each of some files, and then of the drop-ins in some directories.

@@ -4,29 +4,27 @@ use miette::{bail, miette};
 use regex::regex;
 
 use super::{MAX_VALUE, Workload};
+use crate::topics::settings::facts::environment::{self, Variable};
 
-/// NCCL cuts a value from its own file to this.
-const MAX_CONF_VALUE: usize = 1023;
 const ONE_PER_LINE: &str = "expected NAME=VALUE, one on each line";
 
-/// NCCL uses no shell: all after the first `=` is the value, and a name's first value wins.
+/// What NCCL would pass over in silence is an error, since the user means it to count.
 pub fn parse_nccl_conf(file: &str, bytes: &[u8]) -> miette::Result<Workload> {
     if bytes.contains(&0) {
         bail!("{file}:1: NCCL cannot read this encoding: save it as UTF-8");
     }
     let mut workload = Workload::new(file);
-    for (number, line) in (1..).zip(String::from_utf8_lossy(bytes).lines()) {
-        let Some((name, value)) = line.split_once('=').filter(|(name, _)| !name.contains('#'))
-        else {
-            continue;
-        };
+    let variables = environment::parse_nccl_conf(file, &String::from_utf8_lossy(bytes));
+    for Variable {
+        name, value, place, ..
+    } in variables
+    {
         let is_odd = name.contains(|c| !matches!(c, 'A'..='Z' | '0'..='9' | '_'));
         if is_odd && name.to_uppercase().contains("NCCL_") {
             let fix = "write NAME=VALUE and nothing else";
-            bail!("{file}:{number}: NCCL would take {name:?} for the name: {fix}");
+            bail!("{place}: NCCL would take {name:?} for the name: {fix}");
         }
-        let value = value[..value.floor_char_boundary(MAX_CONF_VALUE)].into();
-        workload.variables.entry(name.into()).or_insert(Ok(value));
+        workload.variables.insert(name, Ok(value));
     }
     Ok(workload)
 }
