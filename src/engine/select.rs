@@ -40,6 +40,8 @@ impl Selection {
             let is_wanted = only.is_empty() || is_among(check.id, only);
             check.id == CheckId::DiskRead || (is_wanted && !is_among(check.id, skip))
         });
+        // Last, so that an `--only` for a whole pool is no error on its busy nodes. It is no
+        // `--skip`, which a report would show as the user's own choice.
         if request.no_bandwidth {
             stages.retain(|stage| *stage != Stage::Bandwidth);
             checks.retain(|check| applies(check.needs, request, &stages));
