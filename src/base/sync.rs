@@ -3,34 +3,32 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{panic, thread};
 
-use rayon::ThreadPoolBuilder;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 const MAX_SIDE_BY_SIDE: usize = 8;
+
+thread_local! {
+    /// From its first use on, the thread is a pool of one. `None` if it was in a pool already.
+    static OWN_POOL: Option<ThreadPool> =
+        ThreadPoolBuilder::new().num_threads(1).use_current_thread().build().ok();
+}
 
 /// What our locks protect is read-only or a cache, so it is still valid after a caught panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs `work` with a thread for each core, up to `most`, for rayon to use. With no thread to be
-/// had, all of it runs on this one.
+/// Runs `work` with a thread for each core, up to `most`, for rayon to use.
 pub fn with_threads<R: Send>(most: usize, work: impl FnOnce() -> R + Send) -> R {
     let threads = thread::available_parallelism().map_or(1, |cores| cores.get().min(most));
-    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
-    match pool.or_else(|_| {
-        ThreadPoolBuilder::new()
-            .num_threads(1)
-            .use_current_thread()
-            .build()
-    }) {
-        Ok(pool) if pool.current_thread_index().is_some() => {
-            // The thread stays in that pool for good, so the pool must live as long.
-            std::mem::forget(pool);
-            work()
-        }
+    in_pool(threads, work)
+}
+
+/// With no threads to be had, all of `work` runs on this one.
+pub fn in_pool<R: Send>(threads: usize, work: impl FnOnce() -> R + Send) -> R {
+    match ThreadPoolBuilder::new().num_threads(threads).build() {
         Ok(pool) => pool.install(work),
-        // This thread has been made a pool of its own before.
-        Err(_) => work(),
+        Err(_) => OWN_POOL.with(|_| work()),
     }
 }
 

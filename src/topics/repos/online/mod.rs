@@ -9,7 +9,6 @@ use std::io::Read;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use rayon::ThreadPoolBuilder;
 use reqwest::blocking::{Client, Response};
 use reqwest::header::LOCATION;
 use reqwest::{Certificate, Proxy, Url, redirect};
@@ -17,7 +16,7 @@ use reqwest::{Certificate, Proxy, Url, redirect};
 use self::auth::Logins;
 use super::apt::facts::config::{Config, parse_flag};
 use super::apt::facts::uri::Uri;
-use crate::base::sync::lock;
+use crate::base::sync::{in_pool, lock};
 use crate::base::{Evidence, http};
 use crate::topics::repos::facts::Refusal;
 
@@ -37,10 +36,7 @@ type Failure = http::Failure<Refusal>;
 
 /// Runs parallel work that waits on servers, which takes a thread but no processor.
 pub fn at_once<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    match ThreadPoolBuilder::new().num_threads(CONNECTIONS).build() {
-        Ok(pool) => pool.install(work),
-        Err(_) => work(),
-    }
+    in_pool(CONNECTIONS, work)
 }
 
 /// What the first working mirror gave. Failing that, an unreachable mirror outranks one that
