@@ -100,6 +100,10 @@ fn nova_only_warns() {
     root.module("kernel/gpu/nova-core.ko", &module("nova_core", KERNEL))
         .depmod();
     root.check(&[]).has_only(&["warn nvidia.nouveau nova_core"]);
+    root.append(&in_modules("modules.builtin"), "kernel/gpu/nova-core.ko\n")
+        .check(&[])
+        .has_only(&["warn nvidia.nouveau nova_core"])
+        .says("has nova as a module");
 }
 
 #[test]

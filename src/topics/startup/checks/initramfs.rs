@@ -228,7 +228,10 @@ fn conflicting_drivers(scope: &Scope) -> Findings {
 fn conflicting_driver(scope: &Scope, name: &str) -> Evidence<Finding> {
     if scope.tree.builtin.contains(name) && !stopped_by_arguments(scope, name, &[]) {
         let finding = takes_gpu(scope, name, "the kernel itself")?;
-        return Ok(finding.fix("add the kernel argument nouveau.modeset=0"));
+        return Ok(finding.fix(match name {
+            NOUVEAU => "add the kernel argument nouveau.modeset=0",
+            _ => "use a kernel that has nova as a module, or not at all",
+        }));
     }
     if stopped_by_arguments(scope, name, &["modprobe.blacklist", "module_blacklist"]) {
         return Ok(Finding::pass(name, "a kernel argument stops it"));
