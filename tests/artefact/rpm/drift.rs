@@ -244,6 +244,20 @@ fn a_doca_source_in_an_inbox_image_fails_unless_it_is_outranked() {
 }
 
 #[test]
+fn an_ofed_image_has_the_doca_repository_of_its_bom() {
+    let alma = Alma::new();
+    let url = format!("{}/doca", alma.server.url());
+    let bom = json!({ "versions": { "doca-ofed": "3.1.0" }, "doca-custom-repo": url });
+    let bom = alma.beside("bom.json", bom.to_string());
+    let arguments = ["--only", "sources.doca", "--bom", &bom];
+    alma.check(&arguments)
+        .has_only(&[&format!("fail sources.doca {url}")])
+        .says("baseurl=");
+    alma.add_repo("doca", &["libibverbs 2510.0.11-1.el9"], "");
+    assert_eq!(alma.check(&arguments).status("sources.doca", &url), "pass");
+}
+
+#[test]
 fn a_list_that_cannot_be_read_may_be_that_of_a_doca_mirror() {
     let alma = Alma::new();
     assert!(alma.dnf("makecache").0);

@@ -21,7 +21,7 @@ pub const DOCA: Check = Check {
     why: "DOCA ships rdma-core's packages under the distribution's names, with versions such as \
           2507mlnx58 or 2510.0.11 that outrank every inbox one. The next upgrade then mixes the \
           two stacks. A pin or a priority behind the distribution's, an exclude or a lock makes \
-          the source harmless. On RPM images, only an inbox image is judged.",
+          the source harmless.",
     remedy: "remove the DOCA source, or pin its origin below 100 (apt), or give it priority=200 \
              (dnf)",
     run: doca,
@@ -31,9 +31,12 @@ fn doca(context: &Context) -> Findings {
     let bom = &context.policy.bom;
     if let Some(url) = &bom.doca_repository
         && bom.rdma.stack != Some(Stack::Inbox)
-        && matches!(context.facts.repos, Repos::Apt(_))
     {
-        return Ok(named(url, &context.facts.repositories()?));
+        return Ok(named(
+            url,
+            &context.facts.repos,
+            &context.facts.repositories()?,
+        ));
     }
     with_manager(context, |manager| {
         let Some(packages) = context.packages()? else {
@@ -54,12 +57,15 @@ fn doca(context: &Context) -> Findings {
     })
 }
 
-fn named(url: &str, repositories: &[Repository]) -> Vec<Finding> {
+fn named(url: &str, repos: &Repos, repositories: &[Repository]) -> Vec<Finding> {
     let url = url.trim_end_matches('/');
     let shown = without_credentials(url);
     let mut required = listed::require(url, repositories);
     if required.status == Status::Fail {
-        required = required.fix(format!("add `deb [signed-by=KEYRING] {shown}/ ./`"));
+        required = required.fix(match repos {
+            Repos::Apt(_) => format!("add `deb [signed-by=KEYRING] {shown}/ ./`"),
+            Repos::Dnf(_) => format!("add a .repo file with `baseurl={shown}/` and `enabled=1`"),
+        });
     }
     let mut findings = vec![required];
     for other in repositories {
