@@ -5,10 +5,27 @@ use regex::{Captures, regex};
 
 /// A URL or a pattern without its user and password. The query stays: `?` is also a wildcard.
 pub fn without_credentials(url: &str) -> String {
-    strip_login(url, |authority| {
-        let port = authority.rsplit_once(':').map(|(_, port)| port);
-        port.is_some_and(|port| port.parse::<u16>().is_err() && !port.ends_with(']'))
-    })
+    strip_login(url, has_slash_in_password)
+}
+
+/// Whether what follows a URL's `://` reads as `user:pass/word@host`, and not as a port and a path.
+pub fn has_slash_in_password(rest: &str) -> bool {
+    let Some((authority, path)) = rest.split_once('/') else {
+        return false;
+    };
+    let Some((name, port)) = authority.rsplit_once(':') else {
+        return false;
+    };
+    if port.ends_with(']') || !path.contains('@') {
+        return false;
+    }
+    if port.parse::<u16>().is_err() {
+        return true;
+    }
+    // A password may start with digits, so it comes down to which side looks like a server.
+    let is_server = name.contains(['.', ']']) || name == "localhost";
+    regex!(r"^[^?]*@([\w-]+\.)+([a-zA-Z]{2,}|\d+\.\d+\.\d+)([:/]|$)").is_match(path)
+        || (!is_server && regex!(r"^[^?]*[^?/]@").is_match(path))
 }
 
 /// A URL without its user, password, query and fragment. Nothing is matched against the result,
@@ -18,7 +35,7 @@ pub fn redact(url: &str) -> String {
     // A container image's digest also follows an `@`.
     let digest = regex!(r"@sha(256|512):[0-9a-f]{64,128}$").find(address);
     let (address, digest) = address.split_at(digest.map_or(address.len(), |it| it.start()));
-    strip_login(address, |authority| authority.contains([':', '@'])) + digest
+    strip_login(address, |rest| authority(rest).contains([':', '@'])) + digest
 }
 
 /// A dnf repository's URL, with only as much of its query as tells one mirror list from another.
@@ -45,10 +62,13 @@ fn strip_login(url: &str, is_cut: fn(&str) -> bool) -> String {
     let Some((scheme, rest)) = url.split_once("://") else {
         return url.into();
     };
-    let authority = rest.split('/').next().unwrap_or_default();
-    let searched = if is_cut(authority) { rest } else { authority };
+    let searched = if is_cut(rest) { rest } else { authority(rest) };
     let host = searched.rfind('@').map_or(0, |at| at + 1);
     format!("{scheme}://{}", &rest[host..])
+}
+
+fn authority(rest: &str) -> &str {
+    rest.split('/').next().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -64,6 +84,11 @@ mod tests {
             ("https://secret@r.example:8443", "https://r.example:8443"),
             ("http://r.example:81/a@b", "http://r.example:81/a@b"),
             ("http://[::1]/a@b", "http://[::1]/a@b"),
+            ("https://me:123/rest@host/a", "https://host/a"),
+            ("https://a.b:12/34@r.example/a", "https://r.example/a"),
+            ("https://a.b:12/34@10.0.0.1:81", "https://10.0.0.1:81"),
+            ("http://nexus:81/copr/@group", "http://nexus:81/copr/@group"),
+            ("http://r.example:81/a@1.2/", "http://r.example:81/a@1.2/"),
             ("*/doca/*", "*/doca/*"),
         ] {
             assert_eq!(without_credentials(text), shown);

@@ -4,6 +4,8 @@ use std::fmt;
 
 use percent_encoding::percent_decode_str;
 
+use crate::base::url::has_slash_in_password;
+
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Credentials {
     pub user: String,
@@ -27,10 +29,8 @@ impl Uri {
         let rest = rest.strip_prefix("//").unwrap_or(rest);
         let mut path_start = rest.find('/').unwrap_or(rest.len());
         // apt takes `user:pass/word@host` for a host and a path, and fails. It is still a secret.
-        if let Some((_, port)) = rest[..path_start].rsplit_once(':')
+        if has_slash_in_password(rest)
             && let Some(at) = rest.rfind('@')
-            && at > path_start
-            && port.parse::<u16>().is_err()
         {
             path_start = rest[at..].find('/').map_or(rest.len(), |slash| at + slash);
         }
@@ -137,6 +137,8 @@ mod tests {
                 "https://repo.example/a/",
             ),
             ("http://repo.example:81/a@b", "http://repo.example:81/a@b/"),
+            ("https://me:123/rest@host/a", "https://host/a/"),
+            ("http://[::1]/a@b", "http://[::1]/a@b/"),
             ("http://[::1]:81/a", "http://[::1]:81/a/"),
             ("file:///srv/repo", "file:/srv/repo/"),
         ] {
