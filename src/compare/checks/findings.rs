@@ -16,7 +16,7 @@ pub const FINDING: Check = Check {
     why: "A new failure fails, a new unknown is unknown, and a new warning warns. A failure or an \
           unknown on both sides is no regression, and is a warning. A new problem counts even if \
           it is skipped as following from one that both sides have.",
-    remedy: "apply the fix of the finding that it names",
+    remedy: "apply the remedy that `imgvet explain` gives for the check that it names",
     run: new_problems,
 };
 

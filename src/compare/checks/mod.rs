@@ -7,8 +7,8 @@ mod measurements;
 mod system;
 
 use super::Side;
+use crate::report::Finding;
 use crate::report::comparison::Figure;
-use crate::report::{CheckId, Finding};
 
 pub struct Context<'a> {
     pub baseline: &'a Side,
@@ -34,15 +34,7 @@ pub const ALL: &[Check] = &[
 pub fn judge(context: &Context) -> Vec<Finding> {
     let mut findings = Vec::new();
     for check in ALL {
-        for mut finding in (check.run)(context) {
-            if check.id == CheckId::CompareFinding {
-                // It repeats a finding of the candidate's, with that one's fix or none.
-                finding.check = check.id.to_string();
-            } else {
-                finding = check.sign(finding);
-            }
-            findings.push(finding);
-        }
+        findings.extend((check.run)(context).into_iter().map(|it| check.sign(it)));
     }
     findings
 }
