@@ -106,7 +106,7 @@ impl Source<'_> {
     pub fn matches(self, pattern: &str) -> bool {
         match self {
             Self::Apt(_, state) => state.source.repository().matches(pattern),
-            Self::Dnf(source) => source.repo.matches(pattern),
+            Self::Dnf(source) => source.repo.repository().matches(pattern),
         }
     }
 

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use crate::base::Evidence;
 use crate::topics::packages::facts::Packages;
 use crate::topics::packages::facts::os::canonical_arch;
-use crate::topics::repos::facts::{Refusal, Repository, url_matches};
+use crate::topics::repos::facts::{Refusal, Repository};
 use crate::topics::repos::openpgp::facts::{Key, Signature};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -134,13 +134,11 @@ impl Rpm {
     pub fn repositories(&self, arch: Option<&str>) -> Vec<Repository> {
         let own = self.own().manager;
         let repositories = self.repos().map(|(manager, repo)| Repository {
-            name: repo.urls.first().unwrap_or(&repo.id).clone(),
-            urls: repo.urls.clone(),
-            place: repo.place.clone(),
             unusable: match arch.and_then(|arch| repo.unusable(arch)) {
                 None if manager != own => Some(format!("lacks `enabled=1`, which {own} needs")),
                 cause => cause,
             },
+            ..repo.repository()
         });
         repositories.collect()
     }
@@ -168,9 +166,13 @@ impl Repo {
         Some(format!("is only for {}", foreign.first()?))
     }
 
-    /// Whether a pattern of the BOM's means it.
-    pub fn matches(&self, pattern: &str) -> bool {
-        self.urls.iter().any(|url| url_matches(pattern, url))
+    pub fn repository(&self) -> Repository {
+        Repository {
+            name: self.urls.first().unwrap_or(&self.id).clone(),
+            urls: self.urls.clone(),
+            place: self.place.clone(),
+            unusable: None,
+        }
     }
 
     pub fn is_local(&self) -> bool {
