@@ -1,9 +1,9 @@
 //! The table of GPU models, and what each asks of its driver.
 //!
-//! From H100 on, `least_driver` is the first data centre release of NVIDIA/open-gpu-kernel-modules
-//! to list the model, in README.md or g_nv_name_released.h. The older models predate that source,
-//! and have the branch that came with the first CUDA for their chip. Volta's last branch is from
-//! NVIDIA's "CUDA Toolkit, Driver, and Architecture Matrix". The firmware is from nv-firmware.h.
+//! `least_driver` is the first data centre release of NVIDIA/open-gpu-kernel-modules to list the
+//! model's PCI id, in README.md or g_nv_name_released.h, unless the row has a note. Volta's last
+//! branch is from NVIDIA's "CUDA Toolkit, Driver, and Architecture Matrix". The firmware is from
+//! nv-firmware.h.
 
 use std::fmt;
 use std::str::FromStr;
@@ -24,15 +24,20 @@ const GA10X: Option<&str> = Some("gsp_ga10x.bin");
 #[rustfmt::skip]
 pub const MODELS: &[Model] = &[
     //    name     architecture  least driver  only modules       firmware  widest NVLink
+    // These four predate that source. They have the branch that came with the first CUDA for their
+    // chip, by the toolkit's release notes: 9.0, 10.0, 11.1 and 11.0.
     model("V100",  Volta,        "384",        Some(Proprietary), None,     Nvswitch),
     model("T4",    Turing,       "410",        None,              TU10X,    Nvlink::None),
     model("A10",   Ampere,       "455",        None,              GA10X,    Nvlink::None),
     model("A100",  Ampere,       "450",        None,              TU10X,    Nvswitch),
+
     model("H100",  Hopper,       "520.56.06",  None,              GA10X,    Nvswitch),
     model("L4",    Ada,          "525.78.01",  None,              GA10X,    Nvlink::None),
     model("L40S",  Ada,          "535.104.05", None,              GA10X,    Nvlink::None),
     model("GH200", Hopper,       "535.129.03", Some(Open),        GA10X,    MultiNode),
-    model("H200",  Hopper,       "550.90.07",  None,              GA10X,    Nvswitch),
+    // Listed from 550.90.07 on. But it is H100's chip, the driver binds to ids that it does not
+    // list, and users report it at work on this release, on 535.274 and on 550.54.15.
+    model("H200",  Hopper,       "535.247.01", None,              GA10X,    Nvswitch),
     model("B200",  Blackwell,    "570.86.15",  Some(Open),        GA10X,    Nvswitch),
     model("GB200", Blackwell,    "570.124.04", Some(Open),        GA10X,    MultiNode),
     model("B300",  Blackwell,    "580.82.07",  Some(Open),        GA10X,    Nvswitch),

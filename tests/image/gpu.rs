@@ -65,6 +65,11 @@ fn each_model_takes_only_the_drivers_that_know_it() {
             [("A100", &[][..]), ("H100", OLD), ("L4", OLD)],
         ),
         (
+            "535.274.02",
+            OPEN,
+            [("H200", &[]), ("GH200", &[]), ("B200", OLD)],
+        ),
+        (
             "550.163.01",
             OPEN,
             [("H200", &[]), ("B200", OLD), ("V100", OTHER_KIND)],

@@ -31,7 +31,7 @@ pub const CHECKS: &[Check] = &[
         needs: Need::DriversIfAny,
         summary: "The driver's version and its kind of modules fit `gpus.model`",
         why: "A driver that does not know the GPU loads, and then finds no device. A branch \
-              before the first that lists the model fails, and an earlier release of that branch \
+              before the first that drives the model fails, and an earlier release of that branch \
               is a warning. The open modules cannot drive Volta, and only they drive Blackwell \
               and the Grace systems. Volta ends with branch 580 and CUDA 12.",
         remedy: "install a driver that supports this GPU, or use the profile of the machine that \
@@ -211,7 +211,8 @@ pub fn version_fits(model: Model, version: &str) -> Finding {
         );
         Finding::fail("version", message)
     } else if version.contains('.') && natural(version, least).is_lt() {
-        let message = format!("NVIDIA lists the {model} only from {least} on, not in {version}");
+        let message =
+            format!("the {model} is known to work from driver {least} on, and this is {version}");
         Finding::warn("version", message)
     } else {
         Finding::pass("version", format!("driver {version} knows the {model}"))
