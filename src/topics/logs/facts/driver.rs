@@ -77,6 +77,7 @@ mod tests {
     #[test]
     fn one_known_side_is_enough_to_tell_two_drivers_apart() {
         assert_eq!(Cuda(13000).is("580.105.08"), Some(true));
+        assert_eq!(Cuda(13030).is("610.43.02"), Some(true));
         assert_eq!(Cuda(12080).is("580.105.08"), Some(false));
         assert_eq!(Cuda(19000).is("580.105.08"), Some(false));
         assert_eq!(Cuda(13000).is("990.10"), Some(false));
