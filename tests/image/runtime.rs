@@ -276,10 +276,61 @@ fn docker_gets_a_gpu_through_the_hook_or_its_runtime() {
     ] {
         requiring(root.write(DAEMON_JSON, config), "docker").has_only(problems);
     }
-    let lines = "LimitMEMLOCK=infinity\nExecStart=/usr/bin/dockerd --add-runtime a=runc";
-    requiring(root.service("docker", lines, true), "docker")
-        .has_only(REFUSED)
-        .says("both as a flag");
+}
+
+fn docker_with(root: &Root, flags: &str, config: &str) -> Run {
+    let lines = format!("LimitMEMLOCK=infinity\nExecStart=/usr/bin/dockerd {flags}");
+    root.program("/usr/bin/dockerd")
+        .service("docker", &lines, true)
+        .write(DAEMON_JSON, config);
+    let bom = root.document("bom.json", json!({"containers": {"runtime": "docker"}}));
+    root.check(&["--only", "runtime.*", "--bom", &bom])
+}
+
+#[test]
+fn docker_refuses_any_setting_but_runtimes_that_is_also_a_flag() {
+    let root = Root::gpu();
+    root.add_toolkit();
+    docker_with(
+        &root,
+        "-H fd:// --add-runtime a=runc",
+        r#"{"runtimes": {}}"#,
+    )
+    .has_only(&[]);
+    for (flags, config) in [
+        ("-H fd://", r#"{"hosts": []}"#),
+        ("--default-runtime=runc", r#"{"default-runtime": "runc"}"#),
+        ("--default-ulimit nofile=1:1", r#"{"default-ulimits": {}}"#),
+    ] {
+        docker_with(&root, flags, config)
+            .has_only(&["fail runtime.config docker"])
+            .says("both as a flag");
+    }
+}
+
+#[test]
+fn docker_has_cdi_by_its_release_its_file_and_its_flags() {
+    const ON: &str = r#"{"features": {"cdi": true}}"#;
+    let root = Root::gpu();
+    root.program("/usr/bin/runc").write(
+        "/etc/cdi/nvidia.yaml",
+        "kind: nvidia.com/gpu\ndevices:\n- name: all\n",
+    );
+    for (version, flags, config, status) in [
+        ("24.0.9", "", ON, "fail"),
+        ("25.0.0", "", ON, "pass"),
+        ("28.1.1", "", "{}", "fail"),
+        ("28.1.1", "--feature cdi=true", "{}", "pass"),
+        ("28.2.0", "", "{}", "pass"),
+        ("28.2.0", "--feature=cdi=false", "{}", "fail"),
+    ] {
+        let run = docker_with(root.package("docker-ce", version), flags, config);
+        assert_eq!(
+            run.status("runtime.gpu", "docker"),
+            status,
+            "{version} {flags}"
+        );
+    }
 }
 
 #[test]

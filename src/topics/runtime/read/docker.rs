@@ -1,19 +1,31 @@
-//! docker's daemon.json, and the flags of its unit.
+//! docker's daemon.json, and the flags of its unit, by the rules of moby's daemon/config/config.go.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{Daemon, Fault, MAX_CONFIG, program, verdict};
 use crate::base::Evidence;
 use crate::image::Image;
 use crate::topics::Context;
 use crate::topics::runtime::facts::{Config, Installed, Rejected};
+use crate::topics::startup::facts::boot::setting;
 use crate::topics::startup::facts::units::Service;
 
 const DEFAULT_PATH: &str = "/etc/docker/daemon.json";
 const PACKAGES: [&str; 4] = ["docker-ce", "moby-engine", "docker.io", "docker"];
+// From Docker Engine's release notes.
+const HAS_CDI: [u32; 3] = [25, 0, 0];
 const HAS_CDI_ON: [u32; 3] = [28, 2, 0];
+/// The flags whose key in the file is neither their name nor that with an `s`.
+const KEYS_OF_FLAGS: [(&str, &str); 5] = [
+    ("-D", "debug"),
+    ("-H", "hosts"),
+    ("-l", "log-level"),
+    ("-s", "storage-driver"),
+    ("--insecure-registry", "insecure-registries"),
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -21,6 +33,8 @@ struct File {
     default_runtime: Option<String>,
     runtimes: Option<BTreeMap<String, Runtime>>,
     features: BTreeMap<String, bool>,
+    #[serde(skip)]
+    keys: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -46,28 +60,16 @@ fn load(image: &Image, path: &str, daemon: &Daemon) -> Result<Config, Fault> {
     let file = parse(image, path)?;
     let added = daemon.values("--add-runtime");
     let default = daemon.values("--default-runtime").pop();
-    for (key, is_twice) in [
-        ("runtimes", file.runtimes.is_some() && !added.is_empty()),
-        (
-            "default-runtime",
-            file.default_runtime.is_some() && default.is_some(),
-        ),
-    ] {
-        if is_twice {
-            let reason = format!("{key} is specified both as a flag and in the configuration file");
-            return Err(Rejected::new(path, reason).into());
-        }
+    if let Some(key) = file.keys.keys().find(|key| is_also_a_flag(key, daemon)) {
+        let reason = format!("{key} is specified both as a flag and in the configuration file");
+        return Err(Rejected::new(path, reason).into());
     }
     let mut config = Config {
         default_runtime: default
             .or(file.default_runtime.as_deref())
             .unwrap_or("runc")
             .into(),
-        has_cdi: file
-            .features
-            .get("cdi")
-            .copied()
-            .unwrap_or(daemon.version >= Some(HAS_CDI_ON)),
+        has_cdi: has_cdi(&file, daemon),
         ..Config::default()
     };
     let mut runtimes = vec![("runc", "runc")];
@@ -85,6 +87,30 @@ fn load(image: &Image, path: &str, daemon: &Daemon) -> Result<Config, Fault> {
     Ok(config)
 }
 
+/// `runtimes` alone may be in both places, and its flag has another name, `--add-runtime`.
+fn is_also_a_flag(key: &str, daemon: &Daemon) -> bool {
+    daemon.arguments.iter().any(|argument| {
+        let (flag, _) = setting(argument);
+        let name = flag.strip_prefix("--");
+        KEYS_OF_FLAGS.contains(&(flag, key))
+            || name.is_some_and(|name| key == name || key.strip_suffix('s') == Some(name))
+    })
+}
+
+fn has_cdi(file: &File, daemon: &Daemon) -> bool {
+    if daemon.version.is_some_and(|version| version < HAS_CDI) {
+        return false;
+    }
+    let mut features = daemon.values("--feature").into_iter().map(setting);
+    match features.rfind(|(name, _)| *name == "cdi") {
+        Some((_, value)) => !matches!(value, "false" | "0"),
+        None => {
+            let stated = file.features.get("cdi").copied();
+            stated.unwrap_or(daemon.version >= Some(HAS_CDI_ON))
+        }
+    }
+}
+
 fn parse(image: &Image, path: &str) -> Result<File, Fault> {
     let text = image.read_text_up_to(path, MAX_CONFIG)?;
     if text.is_none() && path != DEFAULT_PATH {
@@ -95,6 +121,9 @@ fn parse(image: &Image, path: &str) -> Result<File, Fault> {
     if text.trim().is_empty() {
         return Ok(File::default());
     }
-    let file = serde_json::from_str(text);
+    let file = serde_json::from_str(text).and_then(|file: File| {
+        let keys = serde_json::from_str(text)?;
+        Ok(File { keys, ..file })
+    });
     Ok(file.map_err(|error| Rejected::new(&format!("{path}:{}", error.line()), error))?)
 }
