@@ -154,6 +154,7 @@ fn the_toolkit_may_be_newer_only_within_its_major_version() {
             .check(&["--only", "nvidia.toolkit"])
     };
     toolkit("12.9.79").has_only(&[]);
+    toolkit("99.0.1").has_only(&["unknown nvidia.toolkit cuda"]);
     toolkit("13.0.96")
         .has_only(&["fail nvidia.toolkit cuda"])
         .says("CUDA error 35");

@@ -8,7 +8,7 @@ use crate::base::version::{major, natural, upstream};
 use crate::policy::gpu::Model;
 use crate::report::{Capability, CheckId, Finding, Status, TargetKind};
 use crate::topics::drivers::facts::NVIDIA;
-use crate::topics::drivers::facts::cuda::least_branch;
+use crate::topics::drivers::facts::cuda::{RELEASES, least_branch};
 use crate::topics::drivers::facts::library::{Cuda, DAEMONS, Daemon, LD_CACHE, Library, Program};
 use crate::topics::drivers::facts::packaged::{DriverPackage, driver_packages};
 use crate::topics::drivers::facts::tree::Firmware;
@@ -373,7 +373,12 @@ fn toolkit(context: &Context) -> Evidence<Finding> {
     let (_, version) = runtime.path.rsplit_once(".so.").unwrap_or_default();
     let Some((cuda_major, oldest)) = major(version).zip(least_branch(version)) else {
         let message = format!("which driver CUDA {version} needs is not known");
-        return Ok(Finding::skip("cuda", message));
+        // A toolkit from before the table is too new for no driver.
+        if major(version) < major(RELEASES[0].0) {
+            return Ok(Finding::skip("cuda", message));
+        }
+        let finding = Finding::unknown("cuda", message).fix("use a newer imgvet");
+        return Ok(finding.evidence(&runtime.path));
     };
     let installed = &driver.version;
     let finding = if major(installed).max(branch(&cuda.libcuda)?) >= Some(oldest) {
