@@ -24,6 +24,24 @@ fn a_setting_that_switches_rdma_off_fails_where_rdma_is_required() {
 }
 
 #[test]
+fn efa_needs_its_plugin_and_its_provider() {
+    let root = Root::gpu();
+    for (name, value, is_off) in [
+        ("NCCL_NET_PLUGIN", "none", true),
+        ("NCCL_NET_PLUGIN", "ofi", false),
+        ("FI_PROVIDER", "tcp,shm", true),
+        ("FI_PROVIDER", "^shm,efa", true),
+        ("FI_PROVIDER", "efa,shm", false),
+        ("FI_PROVIDER", "^tcp", false),
+    ] {
+        root.write("/etc/environment", format!("{name}={value}"));
+        let run = root.check_profile(json!({"nics": {"count": 1, "driver": "efa"}}));
+        let failure = format!("fail rdma.environment {name}");
+        assert_eq!(run.problems().contains(&failure), is_off, "{name}={value}");
+    }
+}
+
+#[test]
 fn each_file_is_read_as_its_own_reader_does() {
     const PROFILE: &str = "/etc/profile.d/nccl.sh";
     let root = Root::gpu();

@@ -79,7 +79,11 @@ fn plugins(pair: &Pair) -> Findings {
         let message = "NCCL finds no plugin that reaches EFA, so it will fall back to sockets";
         let failure = Finding::fail(pair.name, message)
             .expected("aws-ofi-nccl, on a libfabric that links to libefa")
-            .fix("install aws-ofi-nccl in the container, and put it on LD_LIBRARY_PATH");
+            .fix("install aws-ofi-nccl in the container, and put it on LD_LIBRARY_PATH")
+            .follows(
+                CheckId::ContainerSettings,
+                format!("{} NCCL_NET_PLUGIN", pair.name),
+            );
         return Ok(vec![failure]);
     }
     if findings.is_empty() {

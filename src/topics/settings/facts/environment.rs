@@ -102,8 +102,15 @@ pub const SWITCHES: &[Switch] = &[
         effect: "NCCL does not use data_direct",
     },
     Switch {
+        name: "NCCL_NET_PLUGIN",
+        is_off: |value| value.eq_ignore_ascii_case("none"),
+        fabric: Fabric::Efa,
+        loss: Loss::Rdma,
+        effect: "NCCL does not load aws-ofi-nccl, which is its only way to EFA",
+    },
+    Switch {
         name: "FI_PROVIDER",
-        is_off: |value| matches!(value, "tcp" | "sockets" | "^efa"),
+        is_off: leaves_efa_out,
         fabric: Fabric::Efa,
         loss: Loss::Rdma,
         effect: "libfabric does not use EFA",
@@ -169,4 +176,13 @@ fn has_no_rdma_transport(value: &str) -> bool {
     }
     let mut families = value.split(',').flat_map(|it| it.split(['_', ':']).next());
     !value.is_empty() && !families.any(|family| RDMA.contains(&family))
+}
+
+/// A list of providers, or of those to leave out if it starts with `^`.
+fn leaves_efa_out(value: &str) -> bool {
+    let names_efa = value.to_lowercase().contains("efa");
+    if value.starts_with('^') {
+        return names_efa;
+    }
+    !value.is_empty() && !names_efa
 }
