@@ -35,11 +35,7 @@ fn libraries(context: &Context) -> Findings {
         }
         let all = &context.drivers()?.nic_libraries;
         for wanted in family.libraries {
-            findings.push(if context.has_containers() {
-                Finding::skip(wanted.name, "the containers bring their own")
-            } else {
-                or_unknown(wanted.name, || library(all, family, wanted))
-            });
+            findings.push(or_unknown(wanted.name, || library(all, family, wanted)));
         }
     }
     Ok(findings)

@@ -213,7 +213,7 @@ fn link(nics: &Nics, port: &Port) -> Finding {
     if let Some(finding) = unreadable(port) {
         return finding;
     }
-    let fault = |message: &str| Finding::fault(nics.are_required(), &port.name, message);
+    let is_required = nics.are_required();
     let state = port.describe_state();
     if port.link_layer == LinkLayer::Infiniband && port.state == "INIT" {
         let message = match port.subnet_manager_lid {
@@ -222,7 +222,7 @@ fn link(nics: &Nics, port: &Port) -> Finding {
         };
         let fix = "start a subnet manager on the fabric; between two hosts or ports, load ib_umad \
                    and run opensm";
-        return fault(message)
+        return Finding::fault(is_required, &port.name, message)
             .expected("ACTIVE")
             .found(state)
             .blames(Culprit::Machine)
@@ -230,7 +230,9 @@ fn link(nics: &Nics, port: &Port) -> Finding {
     }
     if !port.is_active() {
         let message = format!("the port is {state}");
-        let finding = fault(&message).expected("ACTIVE").found(state);
+        let finding = Finding::fault(is_required, &port.name, message)
+            .expected("ACTIVE")
+            .found(state);
         // An Ethernet port is also down if nothing brought its interface up.
         return match port.link_layer {
             LinkLayer::Infiniband => finding.blames(Culprit::Machine),
@@ -238,8 +240,12 @@ fn link(nics: &Nics, port: &Port) -> Finding {
         };
     }
     if port.gids.is_empty() {
-        return fault("the port has no GID, so nothing can address it")
-            .fix("switch RoCE on, and give the interface an address");
+        return Finding::fault(
+            is_required,
+            &port.name,
+            "the port has no GID, so nothing can address it",
+        )
+        .fix("switch RoCE on, and give the interface an address");
     }
     if !port.is_software && !port.family().reports_rate {
         return Finding::pass(&port.name, "active; its driver does not tell the true rate");
