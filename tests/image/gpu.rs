@@ -46,6 +46,19 @@ fn libcuda_is_required_only_for_gpus_or_a_capability() {
 }
 
 #[test]
+fn nvml_is_missed_on_gpus_and_required_for_nccl() {
+    let root = Root::gpu();
+    root.add_fabric_manager()
+        .remove(&format!("{}/libnvidia-ml.so.{DRIVER}", libraries()))
+        .remove(&format!("{}/libnvidia-ml.so.1", libraries()))
+        .ldconfig();
+    root.check(&[]).has_only(&[]);
+    for_model(&root, "H100").has_only(&["warn nvidia.version libnvidia-ml"]);
+    root.check_for("azure-nd-h100-v5", &[])
+        .has_only(&["fail nvidia.version libnvidia-ml"]);
+}
+
+#[test]
 fn a_driver_that_dkms_did_not_build_is_one_failure() {
     let root = Root::gpu();
     root.remove(&format!("/var/lib/dkms/nvidia/{DRIVER}/{KERNEL}"))

@@ -82,6 +82,10 @@ impl Root {
                 "nvidia-peermem\n",
             )
             .library(&format!("libcuda.so.{version}"), &libcuda())
+            .library(
+                &format!("libnvidia-ml.so.{version}"),
+                &So::new("libnvidia-ml.so.1", &["nvmlInit"]),
+            )
             .ldconfig()
             .depmod()
     }

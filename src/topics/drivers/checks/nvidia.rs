@@ -26,7 +26,9 @@ pub const CHECKS: &[Check] = &[
               installed them. Another libcuda gives CUDA error 803, another libnvidia-ml \
               \"Driver/library version mismatch\", and the two services refuse to start. Package \
               revisions may differ. A newer libcuda from a cuda-compat package is a warning. \
-              Prebuilt modules count for the target kernel, and Ubuntu's tell only their branch.",
+              Prebuilt modules count for the target kernel, and Ubuntu's tell only their branch. \
+              Under a profile with GPUs a missing libnvidia-ml warns, and fails if containers or \
+              NCCL's floors need it.",
         remedy: "install every part of the driver at one version, remove the others, and run \
                  ldconfig",
         run: version,
@@ -148,7 +150,7 @@ fn version(context: &Context) -> Findings {
     if has_files && let Some(cuda) = cuda {
         let libcuda = or_unknown("libcuda", || driver.check_libcuda(context, cuda))
             .follows(CheckId::GpuDriver, "libcuda");
-        let mut nvml = or_unknown("libnvidia-ml", || driver.check_nvml(cuda));
+        let mut nvml = or_unknown("libnvidia-ml", || driver.check_nvml(context, cuda));
         // Both come in one package, so the same wrong version in both is one fault.
         if nvml.found.is_some() && nvml.found == libcuda.found {
             nvml = nvml.follows(CheckId::NvidiaVersion, "libcuda");
@@ -225,12 +227,12 @@ impl Driver {
         })
     }
 
-    fn check_nvml(&self, cuda: &Cuda) -> Evidence<Finding> {
+    fn check_nvml(&self, context: &Context, cuda: &Cuda) -> Evidence<Finding> {
         const SYMPTOM: &str =
             "nvidia-smi and NCCL will fail with \"Driver/library version mismatch\"";
         Ok(match cuda.nvml.as_ref()? {
             Some(library) => self.check_library("libnvidia-ml", library, SYMPTOM),
-            None => Finding::skip("libnvidia-ml", "it is not installed"),
+            None => no_nvml(context),
         })
     }
 
@@ -316,6 +318,25 @@ impl Driver {
             .found(version)
             .evidence_from([path, &self.path])
     }
+}
+
+/// CUDA starts without it. NCCL and the container toolkit do not.
+fn no_nvml(context: &Context) -> Finding {
+    let policy = context.policy;
+    if !policy.profile.gpus.are_required() {
+        return Finding::skip("libnvidia-ml", "it is not installed");
+    }
+    let is_required = !policy.profile.nccl.floors.is_empty()
+        || policy.bom.containers.runtime.is_some()
+        || context.has_containers();
+    let message =
+        "it is not installed, so NCCL will stop with \"Failed to open libnvidia-ml.so.1\"";
+    Finding::fault(is_required, "libnvidia-ml", message)
+        .expected("libnvidia-ml.so.1")
+        .found("nothing")
+        .evidence(LD_CACHE)
+        .fix("install the driver's libraries, and run ldconfig")
+        .follows(CheckId::GpuDriver, "libcuda")
 }
 
 fn firmware(scope: &Scope) -> Evidence<Finding> {
