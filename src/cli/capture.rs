@@ -21,7 +21,8 @@ pub struct Arguments {
     /// Pin every package, not only those for GPUs and RDMA
     #[arg(long)]
     all: bool,
-    /// The kernel to pin, as `uname -r` would name it [default: the newest installed]
+    /// The kernel to pin, as `uname -r` would name it [default: the one that the bootloader
+    /// starts, or else the newest]
     #[arg(long, value_name = "RELEASE")]
     kernel: Option<String>,
     /// The BOM's name
