@@ -215,7 +215,9 @@ impl Bom {
         for package in bom.packages.keys().cloned().collect_vec() {
             bom.record_place(&package, &document, &format!("packages/{package}"));
         }
-        if let Some(package) = bom.kernel.as_ref().and_then(|it| it.package.clone()) {
+        if let Some(package) = bom.kernel.as_mut().and_then(|it| it.package.as_mut()) {
+            package.make_ascii_lowercase();
+            let package = package.clone();
             bom.record_place(&package, &document, "kernel");
         }
         Ok(bom)
@@ -236,9 +238,13 @@ impl Bom {
             let message = format!("there are more than {MAX_FORBIDDEN} patterns");
             return Err(document.reject("forbidden_packages", message));
         }
-        if let Some(index) = self.forbidden_packages.iter().position(String::is_empty) {
-            let member = format!("forbidden_packages/{index}");
-            return Err(document.reject(&member, "an empty pattern forbids nothing"));
+        for (index, pattern) in self.forbidden_packages.iter().enumerate() {
+            let message = match pattern.split_whitespace().count() {
+                0 => "an empty pattern forbids nothing",
+                1 => continue,
+                _ => "a pattern with a space in it forbids nothing: give each its own string",
+            };
+            return Err(document.reject(&format!("forbidden_packages/{index}"), message));
         }
         for (pattern, keys) in &self.sources.fingerprints {
             if keys.is_empty() || !keys.iter().all(|key| is_key_name(key)) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use regex::{Regex, RegexBuilder};
+use regex::{Regex, RegexBuilder, regex};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -56,7 +56,7 @@ impl SysctlValue {
 }
 
 pub fn pattern(text: &str) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(text).multi_line(true).build()
+    RegexBuilder::new(text).multi_line(true).crlf(true).build()
 }
 
 pub fn validate_files(
@@ -76,11 +76,23 @@ pub fn validate_files(
             let message = r#"expected a mode in octal, such as "0644""#;
             return Err(document.reject(&format!("{member}/mode"), message));
         }
-        for text in spec.matches.iter().chain(&spec.lacks) {
-            if let Err(error) = pattern(text) {
-                let message = format!("{text:?} is not a regular expression: {error}");
-                return Err(document.reject(&member, message));
-            }
+        validate_patterns(&spec.matches, document, &format!("{member}/matches"))?;
+        validate_patterns(&spec.lacks, document, &format!("{member}/lacks"))?;
+    }
+    Ok(())
+}
+
+fn validate_patterns(patterns: &[String], document: &Document, list: &str) -> miette::Result<()> {
+    for (index, text) in patterns.iter().enumerate() {
+        let element = format!("{list}/{index}");
+        if document.is_padded(&element) {
+            let message = "a space at an end of a regular expression may be stray: remove it, or \
+                           write it as [ ]";
+            return Err(document.reject(&element, message));
+        }
+        if let Err(error) = pattern(text) {
+            let message = format!("{text:?} is not a regular expression: {error}");
+            return Err(document.reject(&element, message));
         }
     }
     Ok(())
@@ -92,8 +104,13 @@ pub fn validate_sysctls(
 ) -> miette::Result<()> {
     for (name, SysctlValue(value)) in sysctls {
         let member = format!("sysctls/{name}");
-        if !name.contains(['.', '/']) || name.contains([' ', '=', '*']) {
+        if !name.contains(['.', '/']) || name.contains([' ', '\t', '=', '*']) {
             return Err(document.reject(&member, format!("{name:?} is not a sysctl's name")));
+        }
+        // The parts between may name an interface, such as enP1s0.
+        if regex!(r"^[^./]*[A-Z]|[A-Z][^./]*$").is_match(name) {
+            let message = format!("the kernel has no {name}: write it in lower case");
+            return Err(document.reject(&member, message));
         }
         if !value.is_string() && value.as_f64().is_none_or(|number| number.fract() != 0.0) {
             return Err(document.reject(&member, "expected text or a whole number"));

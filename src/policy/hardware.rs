@@ -7,6 +7,8 @@ use strum::Display;
 use super::gpu::{Architecture, Model, Nvlink};
 use crate::base::units::Rate;
 
+const GRACE_MANUFACTURER: &str = "NVIDIA";
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Gpus {
     /// The GPU that the driver must fit.
@@ -42,6 +44,17 @@ impl Gpus {
 pub struct Cpu {
     /// What SMBIOS gives as the processor's manufacturer, for a bootloader that asks.
     pub manufacturer: Option<String>,
+}
+
+impl Cpu {
+    /// GRUB compares letter by letter, and takes its other branch for `Nvidia`.
+    pub(super) fn respell(&mut self) {
+        if let Some(name) = &mut self.manufacturer
+            && name.eq_ignore_ascii_case(GRACE_MANUFACTURER)
+        {
+            *name = GRACE_MANUFACTURER.into();
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

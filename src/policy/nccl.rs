@@ -91,7 +91,20 @@ fn is_valid_variable((name, value): (&String, &String)) -> bool {
     !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
 }
 
+/// As NCCL spells a variable that is meant for it. `None` for another program's.
+pub fn variable_name(written: &str) -> Option<String> {
+    let name = written.trim().to_uppercase();
+    name.starts_with("NCCL_").then_some(name)
+}
+
 impl NcclFloor {
+    pub(super) fn respell(&mut self) {
+        self.collective.make_ascii_lowercase();
+        for (name, value) in std::mem::take(&mut self.env) {
+            self.env.insert(variable_name(&name).unwrap_or(name), value);
+        }
+    }
+
     pub fn known_collective(&self) -> Option<&'static str> {
         COLLECTIVES
             .into_iter()

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
+use itertools::chain;
 use schemars::{JsonSchema, Schema, schema_for};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,10 +13,10 @@ use serde_json::Value;
 use super::bom::{Bom, BootSpec};
 use super::floor::{self, Floor};
 use super::hardware::{Cpu, Gpus, Nics};
-use super::nccl::NcclSpec;
+use super::nccl::{NcclFloor, NcclSpec};
 use super::tcpx::TcpxSpec;
 use crate::base::document::Document;
-use crate::base::text::written_as_string;
+use crate::base::text::{glob, written_as_string};
 use crate::base::units::Size;
 use crate::report::Capability;
 
@@ -86,6 +87,14 @@ pub struct KernelFlavour {
     pub flavour: Option<String>,
 }
 
+impl KernelFlavour {
+    /// In any letter case. With no flavour, every release fits.
+    pub fn fits(&self, release: &str) -> bool {
+        let pattern = self.flavour.as_deref().unwrap_or("*");
+        glob(&pattern.to_lowercase(), &release.to_lowercase())
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Memlock {
     #[strum(transparent)]
@@ -111,17 +120,28 @@ impl Profile {
     pub fn parse(name: &str, bytes: &[u8]) -> miette::Result<Self> {
         let document = Document::new(name, bytes)?;
         document.require_compatible(SCHEMA)?;
-        let profile: Self = document.read()?;
+        let mut profile: Self = document.read()?;
         floor::validate(&profile.floors, &document)?;
         profile.nccl.validate(&document)?;
+        profile.respell();
         Ok(profile)
+    }
+
+    /// Gives names the letter case in which the kernel, the firmware and NCCL have them.
+    fn respell(&mut self) {
+        let tcpx_driver = self.tcpx.as_mut().and_then(|it| it.nic_driver.as_mut());
+        for driver in chain(&mut self.nics.driver, tcpx_driver) {
+            driver.make_ascii_lowercase();
+        }
+        self.cpu.respell();
+        self.nccl.floors.iter_mut().for_each(NcclFloor::respell);
     }
 
     /// Whether a file has keys that only a profile has, and none that only a BOM has.
     pub fn recognises(document: &Document) -> bool {
         let ours = top_level_keys(&schema_for!(Self));
         let boms = top_level_keys(&schema_for!(Bom));
-        let keys: BTreeSet<_> = document.keys().map(str::to_ascii_lowercase).collect();
+        let keys: BTreeSet<_> = document.keys().map(|key| key.replace('-', "_")).collect();
         let has_own = ours.difference(&boms).any(|key| keys.contains(key));
         let has_other = boms.difference(&ours).any(|key| keys.contains(key));
         (has_own || document.place("kernel/flavour").is_some()) && !has_other
@@ -187,4 +207,21 @@ fn identity(item: &Value) -> Value {
         members.retain(|key, _| !matches!(key.as_str(), "min" | "max" | "advisory" | "source"));
     }
     item
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nccls_names_get_the_letter_case_that_it_reads() {
+        let json = br#"{"schema": 1, "nccl": {"floors": [
+            {"collective": "All_Reduce", "env": {"nccl_algo": "Ring", "http_proxy": "a"}}]}}"#;
+        let floor = &Profile::parse("p", json).unwrap().nccl.floors[0];
+        assert_eq!(floor.collective, "all_reduce");
+        assert_eq!(
+            Vec::from_iter(floor.env.keys()),
+            ["NCCL_ALGO", "http_proxy"]
+        );
+    }
 }

@@ -12,6 +12,7 @@ use jsonc_parser::ast::{Object, ObjectProp, Value};
 use jsonc_parser::common::{Range, Ranged};
 use jsonc_parser::{CollectOptions, ParseOptions, ParseResult, parse_to_ast};
 use miette::{Diagnostic, NamedSource, SourceSpan};
+use regex::regex;
 use semver::VersionReq;
 use serde::de::DeserializeOwned;
 
@@ -85,10 +86,23 @@ impl Document {
         let Value::Object(object) = &tree else {
             return Err(self.report(Error::at(tree.range(), "expected a JSON object")));
         };
-        match members(object).find(|(name, _)| name.eq_ignore_ascii_case(key)) {
-            Some((_, member)) => self.deserialize(&member.value).map(Some),
-            None => Ok(None),
+        let mut named = members(object).filter(|(name, _)| name.eq_ignore_ascii_case(key));
+        match (named.next(), named.next()) {
+            (_, Some((_, again))) => {
+                Err(self.report(Error::duplicate_key(key).within(again.range)))
+            }
+            (Some((_, member)), _) => self.deserialize(&member.value).map(Some),
+            _ => Ok(None),
         }
+    }
+
+    /// Whether an array's element is a string that loses white space when it is read.
+    pub fn is_padded(&self, element: &str) -> bool {
+        let Some(range) = self.members.get(&element.to_lowercase()) else {
+            return false;
+        };
+        let written = serde_json::from_str::<String>(&self.text[range.start..range.end]);
+        written.is_ok_and(|text| text != text.trim())
     }
 
     /// Checks `schema` and `requires` first: a file for a later imgvet should say so, not trip on
@@ -136,9 +150,18 @@ impl Document {
                 value: Some(tree), ..
             }) => return Ok(tree),
             Ok(_) => Error::at(Range::new(0, 0), "the file holds no JSON"),
+            Err(error) if self.has_misspelt_keyword(error.range().start) => Error::at(
+                error.range(),
+                "not valid JSON: write true, false and null in lower case",
+            ),
             Err(error) => Error::at(error.range(), format!("not valid JSON: {}", error.kind())),
         };
         Err(self.report(error))
+    }
+
+    fn has_misspelt_keyword(&self, offset: usize) -> bool {
+        let rest = self.text.get(offset..).unwrap_or_default();
+        regex!(r"^(True|TRUE|False|FALSE|Null|NULL)\b").is_match(rest)
     }
 
     fn deserialize<T: DeserializeOwned>(&self, value: &Value) -> miette::Result<T> {

@@ -198,7 +198,9 @@ fn refused(module: &Module, why: impl std::fmt::Display) -> Finding {
 
 fn not_found(name: &str) -> Finding {
     let message = format!("there is no {name}: modprobe would say \"Module {name} not found\"");
-    Finding::fail(name, message).fix(if is_nvidia_module(name) {
+    Finding::fail(name, message).fix(if name.contains(char::is_uppercase) {
+        "check the name's letter case, which modprobe heeds: nearly all are in lower case"
+    } else if is_nvidia_module(name) {
         "install the NVIDIA driver for this kernel"
     } else {
         "install the package with this kernel's drivers, on Ubuntu often linux-modules-extra"

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::base::text::glob;
 use crate::base::version::{Scheme, major, upstream};
 use crate::policy::Policy;
 use crate::policy::bom::{Bom, ServiceSpec};
@@ -75,10 +74,13 @@ fn kernel(policy: &Policy) -> Option<Finding> {
     let pattern = policy.profile.kernel.flavour.as_deref()?;
     let package = policy.bom.kernel.as_ref()?.package.as_deref()?;
     let fits = match release_in_name(package) {
-        Some(release) => glob(pattern, release),
+        Some(release) => policy.profile.kernel.fits(release),
         // A metapackage says nothing of the numbers that a release starts with.
         None if !pattern.starts_with('*') => return None,
-        None => glob(pattern, &format!("0-{}", flavour_of_metapackage(package)?)),
+        None => policy
+            .profile
+            .kernel
+            .fits(&format!("0-{}", flavour_of_metapackage(package)?)),
     };
     if fits {
         return None;

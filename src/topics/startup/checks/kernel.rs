@@ -1,6 +1,6 @@
 //! `kernel.*`: which kernel is judged, and whether it is the one that the BOM pins or floats.
 
-use crate::base::text::{glob, list};
+use crate::base::text::list;
 use crate::base::version::{Scheme, natural};
 use crate::policy::bom::KernelSpec;
 use crate::report::{CheckId, Finding};
@@ -133,7 +133,7 @@ fn target(context: &Context) -> Findings {
             }
         }
         Choice::Chosen { release, reason } => match &context.policy.profile.kernel.flavour {
-            Some(flavour) if !glob(flavour, release) => {
+            Some(flavour) if !context.policy.profile.kernel.fits(release) => {
                 let message = format!("{release} ({reason}) is not of the profile's flavour");
                 let fix = "use a kernel of the machine's flavour, or the profile of the machine \
                            that this image is for";

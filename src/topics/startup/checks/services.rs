@@ -51,10 +51,27 @@ fn services(context: &Context) -> Findings {
     for boot in context.policy.boot() {
         for (name, wanted) in &boot.services {
             let starts = context.starts()?;
-            findings.push(or_unknown(name, || judge(starts, name, *wanted)));
+            findings.push(match misspelt(starts, name) {
+                Some(failure) => failure,
+                None => or_unknown(name, || judge(starts, name, *wanted)),
+            });
         }
     }
     Ok(findings)
+}
+
+/// A name in other letter case is not installed, and so would pass for disabled.
+fn misspelt(starts: &Starts, name: &str) -> Option<Finding> {
+    if starts.units.get(name).is_some() {
+        return None;
+    }
+    let stated = full_name(&name.to_ascii_lowercase());
+    let mut known = starts.units.known.iter();
+    let (meant, unit) = known.find(|(it, _)| it.eq_ignore_ascii_case(&stated))?;
+    let message = format!("there is no {name}, and {meant} differs only in letter case");
+    let failure = Finding::fail(name, message).expected(name).found(meant);
+    let fix = format!("write {meant} in `boot.services`");
+    Some(failure.evidence(&unit.path).fix(fix))
 }
 
 fn openibd(context: &Context) -> Findings {

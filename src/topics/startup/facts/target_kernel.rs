@@ -2,7 +2,6 @@
 
 use super::kernel::{self, Kernel};
 use crate::base::Evidence;
-use crate::base::text::glob;
 use crate::policy::Policy;
 use crate::policy::bom::KernelSpec;
 use crate::topics::facts::Facts;
@@ -59,7 +58,7 @@ pub fn choose(policy: &Policy, facts: &Facts) -> Evidence<Choice> {
     }
     let flavour = policy.profile.kernel.flavour.as_deref();
     let mut candidates = Vec::from_iter(kernels);
-    candidates.retain(|kernel| flavour.is_none_or(|flavour| glob(flavour, &kernel.release)));
+    candidates.retain(|kernel| policy.profile.kernel.fits(&kernel.release));
     if let [_, _, ..] = candidates[..]
         && let Some(kernel) = candidates.iter().find(|kernel| kernel.is_default)
     {
