@@ -2,6 +2,8 @@
 
 use itertools::Itertools;
 
+use super::text::without_mark;
+
 pub const MAX_NODES: usize = 200_000;
 const MAX_NAME: usize = 255;
 const MAX_DIGITS: usize = 10;
@@ -9,7 +11,7 @@ const MAX_DIGITS: usize = 10;
 /// The names in the order written. Commas and white space separate entries.
 pub fn expand(text: &str) -> Result<Vec<String>, String> {
     let mut in_brackets = false;
-    let entries = text.split(|c: char| {
+    let entries = without_mark(text).split(|c: char| {
         in_brackets = (in_brackets || c == '[') && c != ']';
         !in_brackets && (c == ',' || c.is_whitespace())
     });
@@ -141,7 +143,10 @@ mod tests {
             expand("r[1-2]n[9-10]-ib").unwrap(),
             ["r1n9-ib", "r1n10-ib", "r2n9-ib", "r2n10-ib"]
         );
-        assert_eq!(expand(" a\r\nb[1, 2],\n").unwrap(), ["a", "b1", "b2"]);
+        assert_eq!(
+            expand("\u{feff} a\r\nb[1, 2],\n").unwrap(),
+            ["a", "b1", "b2"]
+        );
     }
 
     #[test]

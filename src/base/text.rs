@@ -23,6 +23,11 @@ pub(super) fn encoding_of(bytes: &[u8]) -> (&'static Encoding, usize) {
     })
 }
 
+/// For text that may be UTF-8 with a byte-order mark, and nothing else.
+pub fn without_mark(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}
+
 /// Whether it is a control character, a line separator or a bidirectional override.
 pub fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

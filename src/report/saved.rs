@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use miette::{bail, miette};
+use regex::regex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -95,12 +96,24 @@ impl<'a> Saved<'a> {
             let version = env!("CARGO_PKG_VERSION");
             bail!("{name} has schema {schema}, and imgvet {version} reads {SCHEMA}");
         }
+        require_lower_case(name, &self.json)?;
         let mut json = serde_json::Deserializer::from_str(&self.json);
         let report: T = serde_path_to_error::deserialize(&mut json)
             .map_err(|error| miette!("{name}: {}", printable(&error.to_string())))?;
         require_earned(name, &report.overview())?;
         Ok(report)
     }
+}
+
+/// An optional part in other letter case would be ignored, like a field of a later release.
+fn require_lower_case(name: &str, json: &str) -> miette::Result<()> {
+    let parts = regex!(r#"(?i-u)"(capabilities|containers|inventory|measurements|target)" *:"#);
+    for key in parts.find_iter(json).map(|found| found.as_str()) {
+        if key.contains(char::is_uppercase) {
+            bail!("{name} has the key {key} write it in lower case");
+        }
+    }
+    Ok(())
 }
 
 /// A file that was edited or merged must not pass on its word alone.

@@ -21,3 +21,4 @@ mod saved;
 mod schemas;
 mod snapshots;
 mod stress;
+mod variants;

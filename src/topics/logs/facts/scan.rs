@@ -4,12 +4,12 @@ use std::io::{self, BufRead};
 
 use anstream::adapter::strip_str;
 use memchr::memchr2;
-use regex::Regex;
+use regex::{Regex, regex};
 
 /// No line of a table is near this long, and the rest of a longer one is ignored.
 const MAX_LINE: usize = 4096;
 
-/// Without colours, and with plain spaces.
+/// Without colours, and with one plain space between words.
 pub struct Line {
     pub number: usize,
     pub text: String,
@@ -40,7 +40,7 @@ impl<R: BufRead> Lines<R> {
             let ending = self.fill()?;
             self.number += usize::from(ending == Some(b'\n'));
             let text: String = strip_str(&String::from_utf8_lossy(&self.bytes)).collect();
-            let text = text.replace('\u{a0}', " ");
+            let text = single_spaced(text);
             if !text.trim().is_empty() {
                 return Ok(Some(Line {
                     number,
@@ -70,6 +70,14 @@ impl<R: BufRead> Lines<R> {
             }
         }
     }
+}
+
+fn single_spaced(text: String) -> String {
+    // Nearly all of a long log is single-spaced already.
+    if text.contains("  ") || text.contains('\t') || !text.is_ascii() {
+        return regex!(r"[ \t\xa0]+").replace_all(&text, " ").into();
+    }
+    text
 }
 
 /// The words of a line in lower case, after any launcher's label or pipeline's timestamp.

@@ -46,7 +46,7 @@ impl Listing {
             .map(|lines| lines.iter().flat_map(|(_, line)| [line, "\n"]).collect());
         let mut packages = Packages::new(format.scheme(), name, packages);
         packages.shows_epochs = false;
-        let booted = regex!(r"Using kernel:\n.*Linux version ([!-~]+)").captures(&text);
+        let booted = regex!(r"Using\s+kernel:\s+.*Linux\s+version\s+([!-~]+)").captures(&text);
         Ok(Self {
             packages,
             os_release,
