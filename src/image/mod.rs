@@ -184,6 +184,9 @@ impl Image {
         let Some(bytes) = self.read(path, limit)? else {
             return Ok(None);
         };
+        if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = bytes[..] {
+            return Err(Unreadable::new(path, "it is UTF-16: save it as UTF-8"));
+        }
         if bytes.contains(&0) {
             let cause = "it should be text, but holds binary data";
             return Err(Unreadable::new(path, cause));

@@ -39,6 +39,7 @@ mod systemd;
 mod tools;
 mod unified;
 mod unreadable;
+mod variants;
 mod vendors;
 mod verbs;
 

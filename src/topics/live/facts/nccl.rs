@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
+use regex::regex;
 
 use super::pci::{Place, parse_address};
 use crate::base::Evidence;
@@ -44,6 +45,10 @@ impl NcclSettings {
 
 /// `<pci>` elements nest as the switches do, inside the `<cpu>` of their NUMA node.
 pub fn parse_topology(xml: &str) -> Result<Places, String> {
+    // Before an element, NCCL skips only spaces and line ends.
+    if regex!(r"(^|>)\s*[\t\x{feff}]\s*<").is_match(xml) {
+        return Err("NCCL stops at its tabs or its byte-order mark: \"XML Parse error\"".into());
+    }
     let mut reader = Reader::from_str(xml);
     reader.config_mut().expand_empty_elements = true;
     let mut places = Places::new();
@@ -92,6 +97,10 @@ mod tests {
         assert_eq!((nic.bridges.len(), nic.numa_node), (1, Some(1)));
         for end in 0..xml.len() {
             assert!(parse_topology(&xml[..end]).is_err(), "{end}");
+        }
+        assert_eq!(parse_topology(&xml.replace('\n', "\r\n")).unwrap().len(), 4);
+        for refused in [xml.replace("  ", "\t"), format!("\u{feff}{xml}")] {
+            assert!(parse_topology(&refused).unwrap_err().contains("NCCL stops"));
         }
         let deep = parse_topology(&"<pci>".repeat(40));
         assert!(deep.unwrap_err().contains("32 deep"));

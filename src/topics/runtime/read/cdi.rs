@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Fault, MAX_CONFIG, verdict};
 use crate::base::Evidence;
@@ -12,17 +13,15 @@ use crate::topics::runtime::facts::{Rejected, Spec};
 use crate::topics::startup::read::is_made_at_boot;
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct File {
     devices: Vec<Device>,
-    #[serde(default)]
+    #[serde(default, rename = "containeredits")]
     container_edits: Edits,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct Device {
-    #[serde(default)]
+    #[serde(default, rename = "containeredits")]
     container_edits: Edits,
 }
 
@@ -35,7 +34,7 @@ struct Edits {
 
 #[derive(Deserialize)]
 struct HostFile {
-    #[serde(alias = "hostPath")]
+    #[serde(alias = "hostpath")]
     path: String,
 }
 
@@ -64,9 +63,10 @@ pub fn read(image: &Image, is_running: bool) -> Evidence<Vec<Spec>> {
 
 fn host_files(image: &Image, path: &str, text: &str) -> Result<BTreeMap<String, bool>, Fault> {
     // JSON is YAML too.
-    let file: File = serde_saphyr::from_str(text).map_err(|error| {
+    let spec = serde_saphyr::from_str(text).map_err(|error| {
         Rejected::new(path, error.to_string().lines().next().unwrap_or_default())
     })?;
+    let file = File::deserialize(folded(spec)).map_err(|error| Rejected::new(path, error))?;
     if file.devices.is_empty() {
         return Err(Rejected::new(path, "it has no devices").into());
     }
@@ -84,4 +84,17 @@ fn host_files(image: &Image, path: &str, text: &str) -> Result<BTreeMap<String, 
         }
     }
     Ok(files)
+}
+
+/// Go's decoder takes a key in any letter case, and null for a key that is left out.
+fn folded(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(folded).collect(),
+        Value::Object(members) => members
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key.to_lowercase(), folded(value)))
+            .collect(),
+        other => other,
+    }
 }

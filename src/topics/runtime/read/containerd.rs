@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use itertools::Itertools;
 use serde::Deserialize;
 use toml::{Table, Value};
 
-use super::{Daemon, Fault, MAX_CONFIG, parse_toml, program, verdict};
+use super::{Daemon, Fault, HAS_MARK, MAX_CONFIG, parse_toml, program, verdict};
 use crate::base::{Evidence, Unreadable};
 use crate::image::Image;
 use crate::image::conf::expand;
@@ -27,10 +28,23 @@ const CRI: [&str; 3] = [
     "io.containerd.grpc.v1.cri",
     "io.containerd.cri.v1.runtime",
 ];
+/// The keys that the structs below read.
+const KEYS: [&str; 10] = [
+    "version",
+    "imports",
+    "disabled_plugins",
+    "plugins",
+    "enable_cdi",
+    "containerd",
+    "default_runtime_name",
+    "runtimes",
+    "options",
+    "BinaryName",
+];
 
 // The releases in which loading changed.
 const REFUSES_NEWER_FILES: Release = [1, 7, 17];
-/// It also turned CDI on, and added version 3.
+/// It also turned CDI on, added version 3, and moved to version 2 of go-toml.
 const MERGES_PLUGINS: Release = [2, 0, 0];
 /// It also added version 4, and refuses an import of a newer version than the main file's.
 const MIGRATES_EACH_FILE: Release = [2, 3, 0];
@@ -90,7 +104,7 @@ pub fn read(image: &Image, context: &Context) -> Evidence<Option<Installed>> {
 }
 
 fn load(image: &Image, path: &str, release: Option<Release>) -> Result<Config, Fault> {
-    let files = with_imports(image, path)?;
+    let files = with_imports(image, path, release)?;
     let version = files
         .iter()
         .rev()
@@ -137,7 +151,7 @@ fn load(image: &Image, path: &str, release: Option<Release>) -> Result<Config, F
 }
 
 /// The main file and then its imports, breadth first. No main file means the defaults.
-fn with_imports(image: &Image, main: &str) -> Result<Vec<File>, Fault> {
+fn with_imports(image: &Image, main: &str, release: Option<Release>) -> Result<Vec<File>, Fault> {
     let mut files: Vec<File> = Vec::new();
     let mut pending = VecDeque::from([main.to_owned()]);
     while let Some(path) = pending.pop_front() {
@@ -150,7 +164,7 @@ fn with_imports(image: &Image, main: &str) -> Result<Vec<File>, Fault> {
             }
             return Err(Rejected::new(main, format!("{path} does not exist")).into());
         };
-        let file: File = parse_toml(&path, &text)?;
+        let file = parse(&path, &text, release)?;
         for import in &file.imports {
             pending.extend(imported(image, &path, import)?);
             if files.len() + pending.len() > MAX_FILES {
@@ -161,6 +175,37 @@ fn with_imports(image: &Image, main: &str) -> Result<Vec<File>, Fault> {
         files.push(File { path, ..file });
     }
     Ok(files)
+}
+
+fn parse(path: &str, text: &str, release: Option<Release>) -> Result<File, Rejected> {
+    let table: Table = parse_toml(path, text)?;
+    let has_new_parser = match release {
+        Some(release) => release >= MERGES_PLUGINS,
+        None => table.get("version").and_then(Value::as_integer) >= Some(3),
+    };
+    if has_new_parser && text.starts_with('\u{feff}') {
+        return Err(Rejected::new(path, HAS_MARK));
+    }
+    respelt(table, has_new_parser)
+        .try_into()
+        .map_err(|error: toml::de::Error| Rejected::new(path, error.to_string().lines().join(" ")))
+}
+
+/// Version 2 of go-toml takes a key in any letter case, and version 1 all in upper or lower case.
+fn respelt(table: Table, takes_any_case: bool) -> Table {
+    let mut result = Table::new();
+    for (key, mut value) in table {
+        if let Value::Table(inner) = value {
+            value = respelt(inner, takes_any_case).into();
+        }
+        let is_taken = takes_any_case || key == key.to_lowercase() || key == key.to_uppercase();
+        let name = match KEYS.iter().find(|it| it.eq_ignore_ascii_case(&key)) {
+            Some(known) if is_taken => known.to_string(),
+            _ => key,
+        };
+        result.insert(name, value);
+    }
+    result
 }
 
 fn imported(image: &Image, parent: &str, import: &str) -> Evidence<Vec<String>> {

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use encoding_rs::Encoding;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::{Daemon, Fault, MAX_CONFIG, program, verdict};
+use super::{Daemon, Fault, HAS_MARK, MAX_CONFIG, program, verdict};
 use crate::base::Evidence;
+use crate::base::text::decode;
 use crate::image::Image;
 use crate::topics::Context;
 use crate::topics::runtime::facts::{Config, Installed, Rejected};
@@ -18,6 +20,8 @@ const PACKAGES: [&str; 4] = ["docker-ce", "moby-engine", "docker.io", "docker"];
 // From Docker Engine's release notes.
 const HAS_CDI: [u32; 3] = [25, 0, 0];
 const HAS_CDI_ON: [u32; 3] = [28, 2, 0];
+/// From this release on, daemon.json may be UTF-8 or UTF-16 with a byte-order mark.
+const READS_MARKS: [u32; 3] = [23, 0, 0];
 /// The flags whose key in the file is neither their name nor that with an `s`.
 const KEYS_OF_FLAGS: [(&str, &str); 5] = [
     ("-D", "debug"),
@@ -41,6 +45,7 @@ struct File {
 #[serde(default)]
 struct Runtime {
     /// Empty for one that is a shim of containerd's.
+    #[serde(alias = "Path", alias = "PATH")]
     path: String,
 }
 
@@ -57,7 +62,7 @@ pub fn read(image: &Image, context: &Context) -> Evidence<Option<Installed>> {
 }
 
 fn load(image: &Image, path: &str, daemon: &Daemon) -> Result<Config, Fault> {
-    let file = parse(image, path)?;
+    let file = parse(image, path, daemon.version)?;
     let added = daemon.values("--add-runtime");
     let default = daemon.values("--default-runtime").pop();
     if let Some(key) = file.keys.keys().find(|key| is_also_a_flag(key, daemon)) {
@@ -111,19 +116,31 @@ fn has_cdi(file: &File, daemon: &Daemon) -> bool {
     }
 }
 
-fn parse(image: &Image, path: &str) -> Result<File, Fault> {
-    let text = image.read_text_up_to(path, MAX_CONFIG)?;
-    if text.is_none() && path != DEFAULT_PATH {
+fn parse(image: &Image, path: &str, version: Option<[u32; 3]>) -> Result<File, Fault> {
+    let bytes = image.read(path, MAX_CONFIG)?;
+    if bytes.is_none() && path != DEFAULT_PATH {
         return Err(Rejected::new(path, "it does not exist").into());
     }
-    let text = text.unwrap_or_default();
-    let text = text.trim_start_matches('\u{feff}');
+    let bytes = bytes.unwrap_or_default();
+    if Encoding::for_bom(&bytes).is_some() && version.is_some_and(|it| it < READS_MARKS) {
+        return Err(Rejected::new(path, HAS_MARK).into());
+    }
+    let text = decode(&bytes);
     if text.trim().is_empty() {
         return Ok(File::default());
     }
-    let file = serde_json::from_str(text).and_then(|file: File| {
-        let keys = serde_json::from_str(text)?;
-        Ok(File { keys, ..file })
-    });
-    Ok(file.map_err(|error| Rejected::new(&format!("{path}:{}", error.line()), error))?)
+    let keys: BTreeMap<String, IgnoredAny> = parse_json(path, &text)?;
+    // Each is the name of one of dockerd's flags.
+    let mut names = keys.keys();
+    if let Some(name) = names.find(|it| **it != it.trim().to_lowercase()) {
+        let reason = format!("{name:?} is no directive: they are in lower case, with no spaces");
+        return Err(Rejected::new(path, reason).into());
+    }
+    let file = parse_json(path, &text)?;
+    Ok(File { keys, ..file })
+}
+
+fn parse_json<T: DeserializeOwned>(path: &str, text: &str) -> Result<T, Rejected> {
+    serde_json::from_str(text)
+        .map_err(|error| Rejected::new(&format!("{path}:{}", error.line()), error))
 }

@@ -19,6 +19,7 @@ use crate::topics::startup::facts::units::Service;
 use crate::topics::startup::read::find_program;
 
 const MAX_CONFIG: u64 = 4 << 20;
+const HAS_MARK: &str = "it starts with a byte-order mark, which this release does not skip";
 
 pub fn read(image: &Image, context: &Context) -> Runtime {
     Runtime {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::base::Evidence;
-use crate::base::text::{glob, list};
+use crate::base::text::{glob, list, without_mark};
 use crate::policy::files::{FileSpec, pattern};
 use crate::report::{CheckId, Finding};
 use crate::topics::drivers::checks::or_unknown;
@@ -75,6 +75,7 @@ fn file(path: &str, spec: &FileSpec, found: &[File]) -> Finding {
 
 /// They give a line's number and never its text, which may be a secret.
 fn faults(spec: &FileSpec, File { path, mode, text }: &File) -> Vec<String> {
+    let text = without_mark(text);
     let mut faults = Vec::new();
     if let (Some(wanted), Some(mode)) = (spec.permissions(), *mode)
         && wanted != mode

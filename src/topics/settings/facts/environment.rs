@@ -74,8 +74,16 @@ pub const SWITCHES: &[Switch] = &[
         effect: "NCCL sends over TCP, and logs \"Using network Socket\"",
     },
     Switch {
+        name: "NCCL_NET",
+        is_off: is_padded,
+        fabric: Fabric::Any,
+        loss: Loss::Rdma,
+        effect: "NCCL takes the space or carriage return for part of the name, and stops with \
+                 \"Failed to initialize any NET plugin\"",
+    },
+    Switch {
         name: "NCCL_NET_GDR_LEVEL",
-        is_off: |value| value == "LOC" || value.parse() == Ok(0),
+        is_off: |value| value == "LOC" || (value.starts_with('0') && is_zero(value)),
         fabric: Fabric::Any,
         loss: Loss::GpuDirect,
         effect: "NCCL never uses GPUDirect RDMA, and copies through host memory",
@@ -116,8 +124,16 @@ pub const SWITCHES: &[Switch] = &[
         effect: "libfabric does not use EFA",
     },
     Switch {
+        name: "FI_PROVIDER",
+        is_off: |value| is_padded(value) && is_one_of(value.trim(), &["efa"]),
+        fabric: Fabric::Efa,
+        loss: Loss::Rdma,
+        effect: "libfabric takes the space or carriage return for part of the name, and finds no \
+                 provider",
+    },
+    Switch {
         name: "FI_EFA_USE_DEVICE_RDMA",
-        is_off: |value| matches!(value, "0" | "no" | "false" | "off"),
+        is_off: |value| is_one_of(value, &["0", "no", "false", "off"]),
         fabric: Fabric::Efa,
         loss: Loss::GpuDirect,
         effect: "libfabric does not use EFA's RDMA reads and writes",
@@ -131,18 +147,19 @@ pub const SWITCHES: &[Switch] = &[
     },
     Switch {
         name: "UCX_IB_GPU_DIRECT_RDMA",
-        is_off: |value| matches!(value, "0" | "n" | "no" | "off"),
+        is_off: |value| is_one_of(value, &["0", "n", "no", "off"]),
         fabric: Fabric::Verbs,
         loss: Loss::Minor,
         effect: "UCX, and MPI on it, do not use GPUDirect RDMA",
     },
 ];
 
-/// NCCL uses no shell: all after the first `=` is the value, and a name's first value wins.
+/// NCCL uses no shell: all after the first `=` is the value, a carriage return too, and a name's
+/// first value wins.
 pub fn parse_nccl_conf(path: &str, text: &str) -> Vec<Variable> {
     let mut names = BTreeSet::new();
     let mut variables = Vec::new();
-    for (line, number) in text.lines().zip(1..) {
+    for (line, number) in text.split('\n').zip(1..) {
         if let Some((name, value)) = line.split_once('=')
             && !name.contains('#')
             && names.insert(name)
@@ -158,6 +175,15 @@ pub fn parse_nccl_conf(path: &str, text: &str) -> Vec<Variable> {
 pub fn in_effect<'a>(variables: &'a [Variable], name: &str) -> Option<&'a Variable> {
     let mut named = variables.iter().filter(|variable| variable.name == name);
     named.find(|variable| !variable.is_conditional)
+}
+
+fn is_padded(value: &str) -> bool {
+    value != value.trim()
+}
+
+/// libfabric and UCX take their words in any letter case.
+fn is_one_of(value: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| word.eq_ignore_ascii_case(value))
 }
 
 /// NCCL reads a number with strtoll, so a word or a quoted number is 0. An empty value is unset.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::base::{Evidence, Unreadable};
 use crate::image::Image;
-use crate::image::conf::{drop_ins, everywhere, lines};
+use crate::image::conf::{drop_ins, everywhere};
 use crate::topics::settings::facts::environment::{Variable, parse_nccl_conf};
 use crate::topics::startup::read::starts::shell::syntax::{self, Node};
 use crate::topics::startup::read::units::settings;
@@ -17,11 +17,7 @@ const MAX_FILE: u64 = 1 << 20;
 pub fn read(image: &Image) -> Evidence<Vec<Variable>> {
     let mut variables = systemd_defaults(image)?;
     for (path, text) in files(image, &["/etc/environment"], &[], "")? {
-        let assignments = lines(&path, &text).filter_map(|(line, place)| {
-            let (name, value) = line.trim_start_matches("export ").split_once('=')?;
-            Some(Variable::new(name, value.trim_matches(['"', '\'']), &place))
-        });
-        variables.extend(assignments);
+        variables.extend(pam_environment(&path, &text));
     }
     let profiles = ["/etc/profile", "/etc/bash.bashrc", "/etc/bashrc"];
     for (path, text) in files(image, &profiles, &["/etc/profile.d".into()], ".sh")? {
@@ -37,6 +33,20 @@ pub fn read(image: &Image) -> Evidence<Vec<Variable>> {
     }
     variables.extend(nccl_conf(image, NCCL_CONF)?);
     Ok(variables)
+}
+
+/// pam_env ends a value at `#`, and keeps the spaces and the carriage return at its end.
+fn pam_environment(path: &str, text: &str) -> Vec<Variable> {
+    let mut variables = Vec::new();
+    for (line, number) in text.split('\n').zip(1..) {
+        let (line, _comment) = line.split_once('#').unwrap_or((line, ""));
+        let line = line.trim_start().trim_start_matches("export ");
+        if let Some((name, value)) = line.split_once('=') {
+            let value = value.trim_matches(['"', '\'']);
+            variables.push(Variable::new(name, value, &format!("{path}:{number}")));
+        }
+    }
+    variables
 }
 
 pub fn nccl_conf(image: &Image, path: &str) -> Evidence<Vec<Variable>> {

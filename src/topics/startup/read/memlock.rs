@@ -3,11 +3,12 @@
 use itertools::Itertools;
 
 use super::units::settings;
+use crate::base::text::decode;
 use crate::base::units::Size;
 use crate::base::version::natural;
 use crate::base::{Evidence, Unreadable};
-use crate::image::Image;
 use crate::image::conf::{drop_ins, everywhere, lines};
+use crate::image::{Image, MAX_TEXT};
 use crate::topics::packages::facts::Packages;
 use crate::topics::startup::facts::starts::Starts;
 use crate::topics::startup::facts::units::{Limit, MemlockLimit, Service, Setting, Units};
@@ -113,12 +114,16 @@ fn docker(image: &Image, starts: &Evidence<Starts>, default: &Evidence<Limits>) 
 
 /// The default ulimit in daemon.json, or else on dockerd's command line.
 fn docker_default(image: &Image, units: &Units) -> Memlock {
-    let text = image.read_text(DOCKER_CONFIG)?.unwrap_or_default();
+    let bytes = image.read(DOCKER_CONFIG, MAX_TEXT)?.unwrap_or_default();
+    let text = decode(&bytes);
     if !text.trim().is_empty() {
         let config: serde_json::Value =
             serde_json::from_str(&text).map_err(|error| Unreadable::new(DOCKER_CONFIG, error))?;
-        let memlock = &config["default-ulimits"]["memlock"];
-        if let Some(bytes) = memlock["Soft"].as_i64().or(memlock["soft"].as_i64()) {
+        let memlock = config["default-ulimits"]["memlock"].as_object();
+        let mut limits = memlock.into_iter().flatten();
+        if let Some((_, soft)) = limits.find(|(key, _)| key.eq_ignore_ascii_case("soft"))
+            && let Some(bytes) = soft.as_i64()
+        {
             return Ok(Some(docker_limit(bytes, DOCKER_CONFIG)));
         }
     }

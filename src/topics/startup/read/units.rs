@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::Evidence;
-use crate::base::text::file_name;
+use crate::base::text::{file_name, without_mark};
 use crate::image::conf::{drop_ins, everywhere, expand, lines};
 use crate::image::{Image, NULL_DEVICE};
 use crate::topics::startup::facts::units::{Setting, Unit, full_name};
@@ -289,7 +289,7 @@ impl<'a> Reader<'a> {
 pub fn settings(path: &str, text: &str) -> Vec<Setting> {
     let mut settings = Vec::new();
     let mut section = "";
-    let mut lines = lines(path, text);
+    let mut lines = lines(path, without_mark(text));
     while let Some((line, place)) = lines.next() {
         if let Some(name) = line.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
             section = name;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use regex::Regex;
 
 use super::Walk;
-use crate::base::text::file_name;
+use crate::base::text::{file_name, without_mark};
 use crate::image::conf::{drop_ins, everywhere, expand, lines};
 use crate::topics::startup::facts::starts::{Cause, When};
 
@@ -194,9 +194,9 @@ fn joined_lines(path: &str, text: &str) -> Vec<(String, String)> {
 /// boot alone.
 fn bootcmd(text: &str) -> String {
     let mut is_inside = false;
-    let mut script = text.lines().map(|line| {
+    let mut script = without_mark(text).lines().map(|line| {
         if line.starts_with(char::is_alphabetic) {
-            is_inside = line.starts_with("bootcmd:");
+            is_inside = line.split([':', ' ']).next() == Some("bootcmd");
             return String::new();
         }
         if is_inside {

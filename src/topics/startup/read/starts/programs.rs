@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::rc::Rc;
 
+use regex::regex;
+
 use super::Walk;
 use super::shell::Shell;
 use super::shell::syntax::{self, Node};
@@ -174,8 +176,14 @@ fn script_text(image: &Image, path: &str) -> Evidence<Option<String>> {
     let mut bytes = Vec::new();
     let head = file.by_ref().take(128).read_to_end(&mut bytes);
     head.map_err(|error| Unreadable::new(path, error))?;
-    if !is_shell(&String::from_utf8_lossy(&bytes)) {
+    let head = String::from_utf8_lossy(&bytes);
+    if !is_shell(&head) {
         return Ok(None);
+    }
+    if regex!(r"^(\x{feff}#!|#!.*\r\n)").is_match(&head) {
+        let cause = "a byte-order mark or a carriage return spoils its #! line: save it as plain \
+                     UTF-8 with LF line ends";
+        return Err(Unreadable::new(path, cause));
     }
     let rest = file.take(MAX_SCRIPT).read_to_end(&mut bytes);
     rest.map_err(|error| Unreadable::new(path, error))?;
