@@ -3,7 +3,7 @@
 use miette::{bail, miette};
 use regex::regex;
 
-use super::{MAX_VALUE, Workload};
+use super::{MAX_VALUE, Workload, require_nccls_spelling};
 use crate::topics::settings::facts::environment::{self, Variable};
 
 const ONE_PER_LINE: &str = "expected NAME=VALUE, one on each line";
@@ -23,6 +23,10 @@ pub fn parse_nccl_conf(file: &str, bytes: &[u8]) -> miette::Result<Workload> {
         if is_odd && name.to_uppercase().contains("NCCL_") {
             let fix = "write NAME=VALUE and nothing else";
             bail!("{place}: NCCL would take {name:?} for the name: {fix}");
+        }
+        if value.contains('\r') {
+            let fix = "save the file with LF line ends";
+            bail!("{place}: NCCL would keep the carriage return in the value: {fix}");
         }
         workload.variables.insert(name, Ok(value));
     }
@@ -52,10 +56,7 @@ fn assign(workload: &mut Workload, line: &str) -> miette::Result<()> {
         return Ok(());
     };
     let (_, [command, name, value]) = assignment.extract();
-    let uppercase = name.to_uppercase();
-    if uppercase.starts_with("NCCL_") && name != uppercase {
-        bail!("NCCL would not read {name}: write {uppercase}");
-    }
+    require_nccls_spelling(name)?;
     let is_nccl = name.starts_with("NCCL_");
     let is_shell = !command.is_empty();
     let value = match unquote(value) {

@@ -5,6 +5,7 @@ mod pod;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use miette::{bail, miette};
 use regex::{Regex, regex};
 use serde_json::Value;
@@ -12,6 +13,7 @@ use serde_json::Value;
 use crate::base::document::Document;
 use crate::base::text::decode;
 use crate::base::{Evidence, Unreadable};
+use crate::policy::nccl::variable_name;
 
 const MAX_WORKLOADS: usize = 256;
 /// Far more than a list of interfaces or CPUs takes.
@@ -102,7 +104,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> miette::Result<Vec<Workload>> {
         // Kubernetes keeps the spaces around a value, which a document would lose.
         let json = serde_json::from_str(&text).or_else(|_| document.read())?;
         of_manifests(file, &json)
-    } else if regex!(r"(?m)^(- )?(apiVersion|kind|spec|containers):").is_match(&text) {
+    } else if regex!(r"(?imR)^(- +)?( *apiVersion|kind|spec|containers) *:").is_match(&text) {
         let documents = serde_saphyr::from_multiple(&text).map_err(|error| {
             let error = error.to_string();
             miette!(
@@ -118,7 +120,15 @@ pub fn parse(file: &str, bytes: &[u8]) -> miette::Result<Vec<Workload>> {
 
 fn of_manifests(file: &str, manifests: &Value) -> miette::Result<Vec<Workload>> {
     let containers = pod::containers(file, manifests)?;
-    distinct(file, containers.iter().map(|it| pod::workload(file, it)))
+    let workloads = containers.iter().map(|it| pod::workload(file, it));
+    workloads.process_results(|all| distinct(file, all))?
+}
+
+fn require_nccls_spelling(name: &str) -> miette::Result<()> {
+    match variable_name(name) {
+        Some(meant) if meant != name => bail!("NCCL would not read {name:?}: write {meant:?}"),
+        _ => Ok(()),
+    }
 }
 
 /// The pods of one job are all alike.
@@ -193,6 +203,14 @@ mod tests {
             let text = manifests.replace("VALUE", written);
             assert_eq!(value(&text), Ok(Some(read.into())), "{written}");
         }
+        let pod = "apiVersion: v1\ncontainers:\n- env: [{name: NCCL_A, value: a}]\n";
+        let indented = format!("  {}", pod.replace('\n', "\r\n  "));
+        for text in [indented, pod.replace(":\n", " :\n"), pod.to_uppercase()] {
+            assert!(value(&text).unwrap().is_some(), "{text}");
+        }
+        for name in ["nccl_a", "'NCCL_A '"] {
+            assert!(error("f", &pod.replace("NCCL_A", name)).ends_with("write \"NCCL_A\""));
+        }
         let number = value(&manifests.replace("VALUE", "1"));
         assert!(number.unwrap_err().cause.contains("not a string"));
         assert!(error("f", "kind: Pod\nspec: [").starts_with("f is not valid YAML: "));
@@ -205,7 +223,7 @@ mod tests {
                 "#NCCL_A=no\n # NCCL_A=no\nother = 1\nNCCL_A=\"eth0\" # why",
                 "\"eth0\" # why",
             ),
-            ("NCCL_A=first\r\nNCCL_A=second", "first"),
+            ("NCCL_A=first\nNCCL_A=second", "first"),
             (
                 &format!("NCCL_A=${}", "B".repeat(2000)),
                 &format!("${}", "B".repeat(1022)),
@@ -219,6 +237,7 @@ mod tests {
             "NCCL_A = 1",
             "\u{feff}NCCL_A=1",
             "nccl_a=1",
+            "NCCL_A=eth0\r\n",
             "N\0C\0",
         ] {
             let error = error("/etc/nccl.conf", text);

@@ -1,10 +1,10 @@
 //! The variables of the containers in Kubernetes' manifests.
 
-use miette::bail;
+use miette::{bail, miette};
 use regex::regex;
 use serde_json::Value;
 
-use super::Workload;
+use super::{Workload, require_nccls_spelling};
 
 /// From a Pod, a list of them, or anything with a Pod's template in it.
 pub fn containers<'a>(file: &str, json: &'a Value) -> miette::Result<Vec<&'a Value>> {
@@ -24,11 +24,12 @@ pub fn containers<'a>(file: &str, json: &'a Value) -> miette::Result<Vec<&'a Val
     Ok(found)
 }
 
-pub fn workload(file: &str, container: &Value) -> Workload {
+pub fn workload(file: &str, container: &Value) -> miette::Result<Workload> {
     let mut workload = Workload::new(file);
     workload.name = name(container);
     workload.has_env_from = !items(container, "envFrom").is_empty();
     for variable in items(container, "env") {
+        require_nccls_spelling(&name(variable)).map_err(|cause| miette!("{file}: {cause}"))?;
         let value = match member(variable, "value") {
             Value::String(text) => workload.expand(text, regex!(r"\$\((\w+)\)")),
             Value::Null if member(variable, "valueFrom").is_null() => Ok(String::new()),
@@ -37,7 +38,7 @@ pub fn workload(file: &str, container: &Value) -> Workload {
         };
         workload.variables.insert(name(variable), value);
     }
-    workload
+    Ok(workload)
 }
 
 /// Whatever the key's letter case. Null if there is none.
