@@ -106,10 +106,9 @@ fn ofeds_modules_load_and_those_that_it_displaces_do_not() {
 #[ignore = "builds NVIDIA's driver, and boots it"]
 fn peermem_does_not_link_once_ofed_is_purged() {
     let run = ofed(
-        "rm -r var/log && mkdir var/log && cp -a var/lib/dpkg dpkg && rm -r var/lib/dpkg
-        mv dpkg var/lib/
+        "rm -r var/log && mkdir var/log
         unshare --mount --root=. sh -c 'mount -t proc proc /proc && mount -t devtmpfs dev /dev &&
-            dpkg --purge mlnx-ofed-kernel-dkms mlnx-ofed-kernel-utils'",
+            dpkg --purge mlnx-ofed-kernel-dkms mlnx-ofed-kernel-utils >/dev/null'",
     );
     assert_eq!(refused(&run), ["nvidia_peermem"].into());
     assert_eq!(run.code, 1);

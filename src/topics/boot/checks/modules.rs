@@ -1,6 +1,6 @@
 //! `boot.modules`: what the real kernel makes of each module.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use regex::regex;
 
 use super::{once_up_on_target, unanswered};
@@ -8,6 +8,7 @@ use crate::base::text::list;
 use crate::report::{CheckId, Finding};
 use crate::topics::boot::facts::Boot;
 use crate::topics::boot::facts::messages::Insertion;
+use crate::topics::drivers::checks::as_warning;
 use crate::topics::drivers::checks::scope::{Scope, on_target};
 use crate::topics::drivers::facts::PEERMEM;
 use crate::topics::drivers::facts::module::Module;
@@ -20,8 +21,9 @@ pub const CHECKS: &[Check] = &[Check {
     summary: "The booted kernel loads each module of the stack, and each that DKMS or OFED added",
     why: "A driver that answers 'No such device' was linked, and passes. A module that needs such \
           a driver is inserted without it: any objection but that driver's missing symbols fails, \
-          and otherwise it is a skip. The guest trusts no key of the machine's owner, so a signed \
-          module that Secure Boot refuses is a warning.",
+          and otherwise it is a skip. One that OFED displaces is tried if the boot asks for it, \
+          and only warns. The guest trusts no key of the machine's owner, so a signed module \
+          that Secure Boot refuses is a warning.",
     remedy: "build the module again for the target kernel, against the modules that are \
              installed now",
     run: |context| once_up_on_target(context, modules),
@@ -43,7 +45,8 @@ pub fn modules_to_load<'a>(scope: &'a Scope) -> Vec<(String, Option<&'a Module>)
     let required = scope
         .wanted()
         .filter(|name| scope.requires(name) && !matches!(scope.find(name), Ok(Lookup::Builtin)));
-    let all = judged.chain(required.map(|name| (name, None)));
+    let bystanders = scope.loaded_bystanders().map(|it| (it.name(), Some(it)));
+    let all = chain!(judged, required.map(|name| (name, None)), bystanders);
     all.unique_by(|(name, _)| name.clone()).collect()
 }
 
@@ -147,6 +150,9 @@ fn with_causes(scope: &Scope, module: Option<&Module>, mut finding: Finding) -> 
     finding = finding
         .follows(CheckId::ModulesAvailable, &name)
         .follows(CheckId::ModulesLink, &name);
+    if module.is_some_and(|module| scope.is_bystander(module)) {
+        return as_warning(finding);
+    }
     if name != PEERMEM {
         return finding;
     }

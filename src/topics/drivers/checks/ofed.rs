@@ -79,6 +79,17 @@ impl Scope<'_> {
             && needed.any(|it| it.stack() == Stack::Ofed)
     }
 
+    /// Displaced, and no part of the stack.
+    pub fn is_bystander(&self, module: &Module) -> bool {
+        self.is_displaced(module) && !self.wanted().any(|wanted| wanted == module.name())
+    }
+
+    /// The bystanders that the boot loads all the same.
+    pub fn loaded_bystanders(&self) -> impl Iterator<Item = &Module> {
+        let bystanders = self.tree.in_tree().filter(|it| self.is_bystander(it));
+        bystanders.filter(|it| matches!(asked_at(self, it), Ok(Some(_))))
+    }
+
     /// A fix that may lead to a build of NVIDIA's driver, after whatever that build needs first.
     pub fn after_ofed_headers(&self, fix: &str) -> String {
         let mut broken = self.drivers.broken_ofed_headers.iter();
@@ -150,7 +161,7 @@ pub fn displaced(scope: &Scope) -> Vec<Finding> {
     let mut unused = Vec::new();
     for module in scope.tree.in_tree() {
         let name = module.name();
-        if !scope.is_displaced(module) || scope.wanted().any(|wanted| wanted == name) {
+        if !scope.is_bystander(module) {
             continue;
         }
         match (scope.link_error(module), asked_at(scope, module)) {
