@@ -1,11 +1,11 @@
 //! Opens a saved report. Fields that a later release has added are ignored.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-use miette::{bail, miette};
-use regex::regex;
+use miette::{IntoDiagnostic, bail, miette};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::verdict::number;
@@ -107,13 +107,11 @@ impl<'a> Saved<'a> {
 
 /// An optional part in other letter case would be ignored, like a field of a later release.
 fn require_lower_case(name: &str, json: &str) -> miette::Result<()> {
-    let parts = regex!(r#"(?i-u)"(capabilities|containers|inventory|measurements|target)" *:"#);
-    for key in parts.find_iter(json).map(|found| found.as_str()) {
-        if key.contains(char::is_uppercase) {
-            bail!("{name} has the key {key} write it in lower case");
-        }
+    let parts: BTreeMap<String, IgnoredAny> = serde_json::from_str(json).into_diagnostic()?;
+    match parts.keys().find(|key| key.contains(char::is_uppercase)) {
+        Some(key) => bail!("{name} has the key {key:?}: write it in lower case"),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// A file that was edited or merged must not pass on its word alone.
