@@ -5,6 +5,7 @@ pub mod child;
 pub mod console;
 pub mod document;
 mod evidence;
+pub mod globs;
 pub mod hostlist;
 pub mod http;
 pub mod input;

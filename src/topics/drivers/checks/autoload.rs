@@ -1,6 +1,6 @@
 //! `modules.boot` and `modules.options`: what is loaded at boot, and with which options.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::gpu::NOT_IN_IMAGE;
 use super::load_errors::Load;
@@ -13,7 +13,7 @@ use crate::topics::drivers::facts::boot_modules;
 use crate::topics::drivers::facts::modprobe::{Modprobe, Rule, Verb};
 use crate::topics::drivers::facts::module::{Module, canonical, name_of_file};
 use crate::topics::drivers::facts::tree::Indexed;
-use crate::topics::startup::facts::boot::{setting, values};
+use crate::topics::startup::facts::boot::{Autoload, setting, values};
 use crate::topics::{Check, Context, Findings, Need};
 
 pub const CHECKS: &[Check] = &[
@@ -48,20 +48,31 @@ pub enum AtBoot {
     NotLoaded(String),
 }
 
+/// What the boot inserts, worked out once for all the modules that are asked about.
+#[derive(Default)]
+pub(super) struct BootLoads {
+    /// The most certain first.
+    asked: Vec<Autoload>,
+    /// Where in `asked` a module's file is inserted, by its path.
+    inserting: HashMap<String, Vec<usize>>,
+    /// Where a line has more than a module's name, by that name.
+    misspelt: HashMap<String, usize>,
+    /// The paths of the files that udev inserts.
+    by_udev: HashSet<String>,
+}
+
 impl Scope<'_> {
     pub fn at_boot(&self, name: &str, module: &Module) -> Evidence<AtBoot> {
-        let mut blocked = None;
-        for autoload in self.startup.asked_at_boot(&self.entries)? {
-            if autoload.module != name && autoload.first_word() == name {
-                let cause = &autoload.cause;
-                blocked = Some(format!(
-                    "nothing asks for it, as {cause} has more than its name"
-                ));
-            }
-            if !self.inserts(&autoload.module, module) {
-                continue;
-            }
-            let cause = autoload.cause;
+        let loads = self
+            .boot_loads
+            .get_or_init(|| self.follow_boot())
+            .as_ref()?;
+        let mut blocked = loads.misspelt.get(name).map(|at| {
+            let cause = &loads.asked[*at].cause;
+            format!("nothing asks for it, as {cause} has more than its name")
+        });
+        for at in loads.inserting.get(&module.path).into_iter().flatten() {
+            let autoload @ Autoload { cause, .. } = &loads.asked[*at];
             match self.blacklisting(&autoload.module) {
                 Some(blacklist) if autoload.heeds_blacklist => {
                     blocked = Some(format!("{cause} lists it, but {blacklist} blacklists it"));
@@ -69,13 +80,8 @@ impl Scope<'_> {
                 _ => return Ok(AtBoot::LoadedBy(cause.to_string())),
             }
         }
-        for other in self.tree.indexed_modules() {
-            if let Some(entry) = self.tree.entry_of(&other.path)
-                && self.pulls_in(entry, module)
-                && self.udev_loads(other)
-            {
-                return Ok(AtBoot::LoadedBy("udev, when its device appears".into()));
-            }
+        if loads.by_udev.contains(&module.path) {
+            return Ok(AtBoot::LoadedBy("udev, when its device appears".into()));
         }
         if OPENIBD_MODULES.contains(&name) && self.starts_openibd()? {
             return Ok(AtBoot::LoadedBy("openibd".into()));
@@ -92,17 +98,42 @@ impl Scope<'_> {
         }))
     }
 
-    /// Whether `modprobe NAME` inserts `module`.
-    pub fn inserts(&self, name: &str, module: &Module) -> bool {
-        let plan = self.modprobe.plan(name);
-        let mut inserted = plan.files().filter_map(|file| self.tree.indexed(file));
-        inserted.any(|entry| self.pulls_in(entry, module))
+    fn follow_boot(&self) -> Evidence<BootLoads> {
+        let mut loads = BootLoads {
+            asked: self.startup.asked_at_boot(&self.entries)?,
+            ..BootLoads::default()
+        };
+        for (at, autoload) in loads.asked.iter().enumerate() {
+            if autoload.first_word() != autoload.module {
+                loads.misspelt.insert(autoload.first_word().into(), at);
+            }
+            for path in self.inserted_by(&autoload.module) {
+                loads.inserting.entry(path).or_default().push(at);
+            }
+        }
+        for module in self.tree.indexed_modules().filter(|it| self.udev_loads(it)) {
+            let entry = self.tree.entry_of(&module.path).into_iter();
+            loads
+                .by_udev
+                .extend(entry.flat_map(|it| self.pulled_in_by(it)));
+        }
+        Ok(loads)
     }
 
-    /// Whether loading `entry` inserts `module`, as itself or as a dependency.
-    fn pulls_in(&self, entry: &Indexed, module: &Module) -> bool {
-        let mut paths = entry.with_needs();
-        paths.any(|path| self.tree.absolute(path) == module.path)
+    /// Whether `modprobe NAME` inserts `module`.
+    pub fn inserts(&self, name: &str, module: &Module) -> bool {
+        self.inserted_by(name).contains(&module.path)
+    }
+
+    fn inserted_by(&self, name: &str) -> Vec<String> {
+        let plan = self.modprobe.plan(name);
+        let entries = plan.files().filter_map(|file| self.tree.indexed(file));
+        entries.flat_map(|entry| self.pulled_in_by(entry)).collect()
+    }
+
+    /// The paths of a module's own file and of its dependencies.
+    fn pulled_in_by(&self, entry: &Indexed) -> impl Iterator<Item = String> {
+        entry.with_needs().map(|path| self.tree.absolute(path))
     }
 
     fn udev_loads(&self, module: &Module) -> bool {

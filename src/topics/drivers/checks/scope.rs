@@ -1,6 +1,9 @@
 //! One kernel, with all that judging its modules takes.
 
+use std::sync::OnceLock;
+
 use super::as_warning;
+use super::autoload::BootLoads;
 use crate::base::Evidence;
 use crate::base::text::shell_word;
 use crate::report::{CheckId, Finding, Status};
@@ -24,6 +27,7 @@ pub struct Scope<'a> {
     pub linker: Linker<'a>,
     /// The boot entries that start this kernel. `kernel.bootloader` reports an unreadable one.
     pub entries: Vec<&'a Entry>,
+    pub(super) boot_loads: OnceLock<Evidence<BootLoads>>,
 }
 
 impl<'a> Scope<'a> {
@@ -46,6 +50,7 @@ impl<'a> Scope<'a> {
             tree,
             linker: Linker::new(tree),
             entries: startup.starting(&tree.release),
+            boot_loads: OnceLock::new(),
         })
     }
 

@@ -1,6 +1,7 @@
 //! modprobe.d, and what `modprobe NAME` would do under it.
 
 use super::module::canonical;
+use crate::base::globs::GlobIndex;
 use crate::base::text::{file_name, glob};
 use crate::topics::startup::facts::boot;
 
@@ -22,6 +23,7 @@ const INERT_FLAGS: [(char, &str); 4] = [
 #[derive(Debug, Clone, Default)]
 pub struct Modprobe {
     pub rules: Vec<Rule>,
+    names: GlobIndex,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -94,9 +96,11 @@ impl Modprobe {
                 && let Ok(verb) = verb.parse()
                 && (verb == Verb::Blacklist || !rest.is_empty())
             {
+                let name = canonical(name);
+                self.names.add(&name);
                 self.rules.push(Rule {
                     verb,
-                    name: canonical(name),
+                    name,
                     rest: rest.join(" "),
                     place: format!("{path}:{number}"),
                 });
@@ -105,7 +109,11 @@ impl Modprobe {
     }
 
     pub fn matching(&self, verb: Verb, name: &str) -> impl Iterator<Item = &Rule> {
-        let rules = self.rules.iter();
+        let rules = self
+            .names
+            .candidates(name)
+            .into_iter()
+            .map(|at| &self.rules[at]);
         rules.filter(move |rule| rule.verb == verb && rule.applies_to(name))
     }
 

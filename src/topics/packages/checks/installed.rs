@@ -8,7 +8,7 @@ use crate::policy::bom::Bom;
 use crate::policy::requirement::Requirement;
 use crate::report::{CheckId, Finding};
 use crate::topics::packages::facts::families::is_installed_alongside;
-use crate::topics::packages::facts::{Packages, State};
+use crate::topics::packages::facts::{Package, Packages, State};
 use crate::topics::{Check, Context, Findings, Need};
 
 const CONFIGURE: &str = "run `dpkg --configure -a` in the image, and fix the error that it prints";
@@ -119,19 +119,24 @@ fn near_miss(packages: &Packages, name: &str) -> Option<String> {
 }
 
 fn forbidden(context: &Context) -> Findings {
-    let mut findings = Vec::new();
-    for pattern in &context.policy.bom.forbidden_packages {
-        findings.push(match context.packages()? {
-            None => no_database(pattern),
-            Some(packages) => forbid(packages, pattern),
-        });
+    let patterns = &context.policy.bom.forbidden_packages;
+    if patterns.is_empty() {
+        return Ok(Vec::new());
     }
-    Ok(findings)
+    let Some(packages) = context.packages()? else {
+        return Ok(patterns.iter().map(|it| no_database(it)).collect());
+    };
+    let matches = patterns.iter().zip(packages.matching(patterns));
+    Ok(matches
+        .map(|(pattern, matching)| forbid(packages, pattern, &matching))
+        .collect())
 }
 
-fn forbid(packages: &Packages, pattern: &str) -> Finding {
-    let matching = packages.matching(pattern);
-    let names = matching.map(|it| packages.qualified_name(it)).collect_vec();
+fn forbid(packages: &Packages, pattern: &str, matching: &[&Package]) -> Finding {
+    let names = matching
+        .iter()
+        .map(|it| packages.qualified_name(it))
+        .collect_vec();
     if names.is_empty() {
         return Finding::pass(pattern, "no package matches");
     }

@@ -11,6 +11,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use self::os::canonical_arch;
+use crate::base::globs::GlobIndex;
 use crate::base::text::{glob, shell_word};
 use crate::base::version::Scheme;
 use crate::policy::requirement::Requirement;
@@ -126,13 +127,24 @@ impl Packages {
         wanted.allows(self.scheme, &package.version)
     }
 
-    /// The present packages that a pattern of `forbidden_packages` means.
-    pub fn matching(&self, pattern: &str) -> impl Iterator<Item = &Package> {
-        self.present().filter(move |package| {
-            forbids(pattern, &package.name, Some(&package.arch))
-                || package.is_for_any_arch()
-                    && forbids(pattern, &package.name, self.arch.as_deref())
-        })
+    /// The present packages that each pattern of `forbidden_packages` means.
+    pub fn matching(&self, patterns: &[String]) -> Vec<Vec<&Package>> {
+        let names = patterns.iter().map(|it| it.split(':').next().unwrap_or(it));
+        let names = GlobIndex::from_iter(names.map(lowercase));
+        let mut matching = vec![Vec::new(); patterns.len()];
+        for package in self.present() {
+            for at in names.candidates(&lowercase(&package.name)) {
+                if self.is_meant(&patterns[at], package) {
+                    matching[at].push(package);
+                }
+            }
+        }
+        matching
+    }
+
+    fn is_meant(&self, pattern: &str, package: &Package) -> bool {
+        forbids(pattern, &package.name, Some(&package.arch))
+            || package.is_for_any_arch() && forbids(pattern, &package.name, self.arch.as_deref())
     }
 
     /// The name that a BOM would use: with `:arch` only if foreign.
@@ -194,7 +206,7 @@ pub fn forbids(pattern: &str, name: &str, arch: Option<&str>) -> bool {
         || arch.is_none_or(|it| glob(of_arch, it) || canonical_arch(of_arch) == canonical_arch(it))
 }
 
-/// Every pattern meets every name, and nearly all are in lower case already.
+/// Nearly all are in lower case already.
 fn lowercase(text: &str) -> Cow<'_, str> {
     if text.bytes().any(|byte| byte.is_ascii_uppercase()) {
         return text.to_ascii_lowercase().into();

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use crate::base::Evidence;
+use crate::base::globs::GlobIndex;
 use crate::base::text::{glob, list, without_mark};
 use crate::policy::files::{FileSpec, pattern};
 use crate::report::{CheckId, Finding};
@@ -98,15 +99,22 @@ fn faults(spec: &FileSpec, File { path, mode, text }: &File) -> Vec<String> {
 }
 
 fn sysctls(context: &Context) -> Findings {
+    let values = context
+        .settings()
+        .into_iter()
+        .flat_map(|it| it.sysctls.iter().flatten());
+    let names = GlobIndex::from_iter(values.map(|it| &it.name));
     let stated = context.policy.bom.sysctls.iter();
-    let findings =
-        stated.map(|(name, value)| or_unknown(name, || sysctl(context, name, &value.text())));
+    let findings = stated
+        .map(|(name, value)| or_unknown(name, || sysctl(context, &names, name, &value.text())));
     Ok(findings.collect())
 }
 
-fn sysctl(context: &Context, name: &str, wanted: &str) -> Evidence<Finding> {
+fn sysctl(context: &Context, names: &GlobIndex, name: &str, wanted: &str) -> Evidence<Finding> {
     let key = sysctl_name(name);
-    let mut values = context.settings()?.sysctls.clone()?;
+    let all = context.settings()?.sysctls.as_ref()?;
+    let candidates = names.candidates(&key).into_iter();
+    let mut values = candidates.map(|at| all[at].clone()).collect_vec();
     values.retain(|it| glob(&it.name, &key));
     for setting in &mut values {
         setting.value = setting.value.split_whitespace().join(" ");
