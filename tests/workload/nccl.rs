@@ -165,3 +165,19 @@ fn the_containers_settings_count_and_the_hosts_do_not() {
         .on(&host, &required)
         .has_only(&["warn rdma.environment NCCL_IB_DISABLE"]);
 }
+
+#[test]
+fn a_list_in_the_environment_that_is_too_long_is_unknown() {
+    for (variable, entries, cause) in [
+        ("PATH", "/a:".repeat(201), "more than 200 entries"),
+        ("NCCL_NET_PLUGIN", "a,".repeat(201), "more than 200 entries"),
+        (
+            "LD_LIBRARY_PATH",
+            "/a:".repeat(501),
+            "more than 500 entries",
+        ),
+    ] {
+        let run = container().env(variable, &entries).on(&Root::gpu(), &[]);
+        assert_eq!(run.says(cause).code, 3, "{variable}");
+    }
+}

@@ -48,7 +48,7 @@ fn system_directory(reader: &Reader) -> Evidence<String> {
 }
 
 fn before_the_hosts(reader: &Reader, system: &str) -> Evidence<Option<String>> {
-    let on_path = reader.loader.library_path().iter().map(|it| (it, LIBCUDA));
+    let on_path = reader.loader.library_path()?.iter().map(|it| (it, LIBCUDA));
     // ldconfig goes by the soname inside a file, so the toolkit's stub libcuda.so counts too.
     let configured = reader.loader.configured_directories()?;
     for (directory, name) in on_path.chain(configured.iter().map(|it| (it, "libcuda.so*"))) {
@@ -109,7 +109,7 @@ fn libcuda(reader: &Reader, path: String) -> Evidence<Libcuda> {
 fn runtimes(reader: &Reader) -> Evidence<Vec<Stated>> {
     let mut paths = reader.files(["/usr/local/cuda/lib64/libcudart.so.*".into()])?;
     paths.extend(reader.loader.cached("libcudart.so.")?);
-    let directories = reader.loader.library_path().iter();
+    let directories = reader.loader.library_path()?.iter();
     paths.extend(directories.map(|it| format!("{it}/libcudart.so.*")));
     paths.extend(reader.in_prefixes("conda-meta/../lib/libcudart.so.*")?);
     for pattern in WHEEL_RUNTIMES {

@@ -85,29 +85,42 @@ fn arches(image: &Image, config: &Config, packages: Option<&Packages>) -> Eviden
     Ok(arches)
 }
 
+/// An entry that was passed over might be the one that counts, so too many are an error.
+fn few_entries<'a>(
+    variable: &str,
+    entries: impl Iterator<Item = &'a str>,
+) -> Evidence<Vec<&'a str>> {
+    let entries = entries.take(MAX_ENTRIES + 1).collect_vec();
+    if entries.len() > MAX_ENTRIES {
+        let cause = format!("it has more than {MAX_ENTRIES} entries");
+        return Err(Unreadable::new(variable, cause));
+    }
+    Ok(entries)
+}
+
 impl Reader<'_> {
     /// The absolute entries of a variable such as `PATH`.
-    fn paths_in(&self, name: &str) -> impl Iterator<Item = &str> {
+    fn paths_in(&self, name: &str) -> Evidence<Vec<&str>> {
         let entries = self
             .loader
             .variable(name)
             .unwrap_or_default()
             .split([':', ' ']);
-        entries.filter(|it| it.starts_with('/')).take(MAX_ENTRIES)
+        few_entries(name, entries.filter(|it| it.starts_with('/')))
     }
 
     /// The files that match a pattern under any prefix, each once and with its links followed.
     fn in_prefixes(&self, pattern: &str) -> Evidence<Vec<String>> {
-        let programs = self.paths_in("PATH");
+        let programs = self.paths_in("PATH")?.into_iter();
         let on_path = programs.filter_map(|it| it.trim_end_matches('/').strip_suffix("/bin"));
-        let prefixes = chain!(on_path, self.paths_in("VIRTUAL_ENV"), PREFIXES);
+        let prefixes = chain!(on_path, self.paths_in("VIRTUAL_ENV")?, PREFIXES);
         self.files(prefixes.unique().map(|it| format!("{it}/{pattern}")))
     }
 
     /// The same, among the installed Python wheels.
     fn in_wheels(&self, pattern: &str) -> Evidence<Vec<String>> {
         let installed = self.in_prefixes(&format!("lib*/python3*/*-packages/{pattern}"))?;
-        let directories = self.paths_in("PYTHONPATH");
+        let directories = self.paths_in("PYTHONPATH")?.into_iter();
         let added = self.files(directories.map(|it| format!("{it}/{pattern}")))?;
         Ok(chain(added, installed).unique().collect())
     }

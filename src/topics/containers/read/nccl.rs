@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::{Itertools, chain};
 use regex::bytes::regex;
 
-use super::{MAX_ENTRIES, Reader};
+use super::{Reader, few_entries};
 use crate::base::Evidence;
 use crate::base::text::{file_name, non_empty};
 use crate::image::Image;
@@ -31,7 +31,7 @@ pub fn libraries(reader: &Reader) -> Evidence<Vec<Nccl>> {
 /// A framework opens the NCCL that was installed with it, whatever the system has. Only
 /// `LD_PRELOAD` comes before that.
 fn names(reader: &Reader) -> Evidence<Vec<String>> {
-    let preloaded = reader.paths_in("LD_PRELOAD");
+    let preloaded = reader.paths_in("LD_PRELOAD")?.into_iter();
     let preloaded = preloaded.filter(|path| file_name(path).starts_with("libnccl.so"));
     if let Some(path) = reader.files(preloaded.map(String::from))?.first() {
         return Ok(vec![path.clone()]);
@@ -108,7 +108,7 @@ pub fn plugins(
     }
     let mut plugins = Vec::new();
     let names = setting.split(',').filter(|name| !name.is_empty());
-    for name in names.take(MAX_ENTRIES) {
+    for name in few_entries("NCCL_NET_PLUGIN", names)? {
         let library = match reader.loader.open(name, &loaded)? {
             Some(library) => Some(library),
             None => reader

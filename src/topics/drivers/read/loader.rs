@@ -11,7 +11,7 @@ use super::cache::{self, Cache};
 use super::elf::{Elf, Parsed, Symbol, damaged, string};
 use crate::base::sync::lock;
 use crate::base::{Evidence, Unreadable};
-use crate::image::conf::{expand, lines};
+use crate::image::conf::{Texts, expand, lines};
 use crate::image::{Image, MAX_TEXT};
 use crate::topics::drivers::facts::library::{LD_CACHE, Library};
 use crate::topics::packages::facts::os::machine;
@@ -84,7 +84,7 @@ impl<'a> Loader<'a> {
         let absolute = entries.split([':', ';']).filter(|it| it.starts_with('/'));
         Self {
             env: Some(env),
-            library_path: absolute.take(MAX_LIBRARIES).map(String::from).collect(),
+            library_path: absolute.take(MAX_LIBRARIES + 1).map(String::from).collect(),
             ..self
         }
     }
@@ -93,8 +93,9 @@ impl<'a> Loader<'a> {
         self.env?.get(name).map(String::as_str)
     }
 
-    pub fn library_path(&self) -> &[String] {
-        &self.library_path
+    pub fn library_path(&self) -> Evidence<&[String]> {
+        require_few("LD_LIBRARY_PATH", self.library_path.len())?;
+        Ok(&self.library_path)
     }
 
     /// Those that are searched last, the distribution's own first.
@@ -114,7 +115,7 @@ impl<'a> Loader<'a> {
 
     /// What `dlopen` would load for a name or a path. `extra` goes before `LD_LIBRARY_PATH`.
     pub fn open(&self, name: &str, extra: &[String]) -> Evidence<Option<Library>> {
-        let preferred = [extra, &self.library_path].concat();
+        let preferred = [extra, self.library_path()?].concat();
         let Some((path, shared)) = self.locate(name, &preferred)? else {
             return Ok(None);
         };
@@ -149,6 +150,7 @@ impl<'a> Loader<'a> {
     pub fn configured_directories(&self) -> Evidence<Vec<String>> {
         let mut directories = Vec::new();
         let mut included = BTreeSet::new();
+        let (texts, mut count) = (Texts::new(self.image), 0);
         let mut pending = vec![format!("include {LD_CONF}")];
         while let Some(line) = pending.pop() {
             let words = line.split('#').next().unwrap_or_default().trim();
@@ -165,9 +167,11 @@ impl<'a> Loader<'a> {
                 .iter()
                 .rev()
             {
-                if included.len() < MAX_LIBRARIES && included.insert(file.clone()) {
-                    let text = self.image.read_text(file)?.unwrap_or_default();
-                    let entries = lines(file, &text).take(MAX_LIBRARIES).collect_vec();
+                if included.insert(file.clone()) {
+                    let text = texts.read(file)?.unwrap_or_default();
+                    let entries = lines(file, &text).collect_vec();
+                    count += entries.len();
+                    require_few(LD_CONF, count)?;
                     pending.extend(entries.iter().rev().map(|(line, _)| line.to_string()));
                 }
             }
@@ -293,6 +297,15 @@ fn entries(run_path: &str, path: &str) -> Vec<String> {
         .replace("${ORIGIN}", origin)
         .replace("$ORIGIN", origin);
     expanded.split(':').map(String::from).collect()
+}
+
+/// A directory that was passed over might be the one that counts, so too many are an error.
+fn require_few(list: &str, entries: usize) -> Evidence<()> {
+    if entries > MAX_LIBRARIES {
+        let cause = format!("it has more than {MAX_LIBRARIES} entries");
+        return Err(Unreadable::new(list, cause));
+    }
+    Ok(())
 }
 
 fn read_cache(image: &Image) -> Evidence<Cache> {

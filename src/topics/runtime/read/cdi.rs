@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
+use serde_saphyr::{Error, Options};
 
 use super::{Fault, MAX_CONFIG, verdict};
-use crate::base::Evidence;
+use crate::base::budget::Budget;
+use crate::base::{Evidence, Unreadable};
 use crate::image::Image;
 use crate::image::conf::{expand, require_small};
 use crate::topics::runtime::facts::{Rejected, Spec};
 use crate::topics::startup::read::is_made_at_boot;
+
+const MAX_SPECS: usize = 100;
+/// The parser's own limit on values, which stands for aliases and anchors too.
+const MAX_VALUES: usize = 1_000_000;
 
 #[derive(Deserialize)]
 struct File {
@@ -47,6 +53,7 @@ pub fn read(image: &Image, is_running: bool) -> Evidence<Vec<Spec>> {
     paths.retain(|path| path.ends_with(".yaml") || path.ends_with(".json"));
     let mut specs = Vec::new();
     let mut size = 0;
+    let count = Budget::new(MAX_SPECS, "CDI specs for NVIDIA's GPUs");
     for path in paths {
         let text = image
             .read_text_up_to(&path, MAX_CONFIG)?
@@ -54,6 +61,7 @@ pub fn read(image: &Image, is_running: bool) -> Evidence<Vec<Spec>> {
         size += text.len();
         require_small(&path, size)?;
         if text.contains("nvidia.com/gpu") {
+            count.spend(1, &path)?;
             let files = verdict(host_files(image, &path, &text))?;
             specs.push(Spec { path, files });
         }
@@ -61,11 +69,36 @@ pub fn read(image: &Image, is_running: bool) -> Evidence<Vec<Spec>> {
     Ok(specs)
 }
 
+/// Every device may be an alias of one set of edits.
+fn options() -> Options {
+    serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_aliases: MAX_VALUES,
+            max_anchors: MAX_VALUES,
+            max_merge_keys: MAX_VALUES,
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
+
+/// The parser's limits are not the runtime's, so a spec that passes one is unknown, and not wrong.
+fn fault(path: &str, error: &Error) -> Fault {
+    match error.original_error() {
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => {
+            let cause =
+                format!("expanded, it has more than {MAX_VALUES} values, 64 MiB or 64 levels");
+            Unreadable::new(path, cause).into()
+        }
+        _ => Rejected::new(path, error.to_string().lines().next().unwrap_or_default()).into(),
+    }
+}
+
 fn host_files(image: &Image, path: &str, text: &str) -> Result<BTreeMap<String, bool>, Fault> {
     // JSON is YAML too.
-    let spec = serde_saphyr::from_str(text).map_err(|error| {
-        Rejected::new(path, error.to_string().lines().next().unwrap_or_default())
-    })?;
+    let spec = serde_saphyr::from_str_with_options(text, options())
+        .map_err(|error| fault(path, &error))?;
     let file = File::deserialize(folded(spec)).map_err(|error| Rejected::new(path, error))?;
     if file.devices.is_empty() {
         return Err(Rejected::new(path, "it has no devices").into());

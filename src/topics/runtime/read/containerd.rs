@@ -7,6 +7,7 @@ use serde::Deserialize;
 use toml::{Table, Value};
 
 use super::{Daemon, Fault, HAS_MARK, MAX_CONFIG, parse_toml, program, verdict};
+use crate::base::budget::Budget;
 use crate::base::{Evidence, Unreadable};
 use crate::image::Image;
 use crate::image::conf::expand;
@@ -152,6 +153,7 @@ fn load(image: &Image, path: &str, release: Option<Release>) -> Result<Config, F
 
 /// The main file and then its imports, breadth first. No main file means the defaults.
 fn with_imports(image: &Image, main: &str, release: Option<Release>) -> Result<Vec<File>, Fault> {
+    let bytes = Budget::new(MAX_CONFIG as usize, "bytes of containerd's configuration");
     let mut files: Vec<File> = Vec::new();
     let mut pending = VecDeque::from([main.to_owned()]);
     while let Some(path) = pending.pop_front() {
@@ -164,10 +166,11 @@ fn with_imports(image: &Image, main: &str, release: Option<Release>) -> Result<V
             }
             return Err(Rejected::new(main, format!("{path} does not exist")).into());
         };
+        bytes.spend(text.len(), &path)?;
         let file = parse(&path, &text, release)?;
         for import in &file.imports {
             pending.extend(imported(image, &path, import)?);
-            if files.len() + pending.len() > MAX_FILES {
+            if file.imports.len().max(files.len() + pending.len()) > MAX_FILES {
                 let cause = format!("it imports more than {MAX_FILES} files");
                 return Err(Unreadable::new(main, cause).into());
             }

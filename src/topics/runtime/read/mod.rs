@@ -12,13 +12,13 @@ use crate::base::text::file_name;
 use crate::base::version::upstream;
 use crate::base::{Evidence, Unreadable};
 use crate::image::Image;
+use crate::image::conf::MAX_CONFIG;
 use crate::policy::bom::Engine;
 use crate::report::TargetKind;
 use crate::topics::Context;
 use crate::topics::startup::facts::units::Service;
 use crate::topics::startup::read::find_program;
 
-const MAX_CONFIG: u64 = 4 << 20;
 const HAS_MARK: &str = "it starts with a byte-order mark, which this release does not skip";
 
 pub fn read(image: &Image, context: &Context) -> Runtime {

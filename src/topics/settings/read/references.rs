@@ -3,7 +3,7 @@
 use crate::base::Evidence;
 use crate::base::text::file_name;
 use crate::image::Image;
-use crate::image::conf::{expand, lines};
+use crate::image::conf::{Texts, expand, lines};
 use crate::topics::drivers::facts::is_gpu_or_rdma_module;
 use crate::topics::drivers::facts::modprobe::{Modprobe, Verb};
 use crate::topics::settings::facts::environment::{Variable, in_effect};
@@ -94,9 +94,10 @@ impl Finder<'_> {
     pub fn library_directories(&self) -> Evidence<Vec<Reference>> {
         let mut files = expand(self.image, "/etc/ld.so.conf")?;
         files.extend(expand(self.image, "/etc/ld.so.conf.d/*.conf")?);
+        let texts = Texts::new(self.image);
         let mut references = Vec::new();
         for file in files {
-            let text = self.image.read_text(&file)?.unwrap_or_default();
+            let text = texts.read(&file)?.unwrap_or_default();
             for (line, place) in lines(&file, &text) {
                 let directory = line.split('#').next().unwrap_or_default().trim();
                 if directory.starts_with('/')

@@ -2,7 +2,7 @@
 
 use crate::base::Evidence;
 use crate::image::Image;
-use crate::image::conf::{drop_ins, everywhere, lines};
+use crate::image::conf::{Texts, everywhere, lines};
 use crate::topics::settings::facts::environment::Variable;
 use crate::topics::settings::facts::sysctl_name;
 use crate::topics::startup::facts::boot::Entry;
@@ -14,17 +14,18 @@ const SYSCTL_CONF: &str = "/etc/sysctl.conf";
 
 /// The kernel's arguments, then sysctl.d, then commands. A name may be a glob.
 pub fn read(image: &Image, starts: &Starts, entries: &[&Entry]) -> Evidence<Vec<Variable>> {
+    let texts = &Texts::new(image);
     let mut values = Vec::new();
     for argument in entries.iter().flat_map(|entry| entry.options_of("sysctl")) {
         values.extend(assignment(&argument, "the kernel's arguments"));
     }
     let service = starts.units.get(Service::SystemdSysctl.name());
     if service.is_none_or(|unit| !unit.masked) {
-        values.extend(from_drop_ins(image)?);
+        values.extend(from_drop_ins(texts)?);
     }
     for command in &starts.commands {
         let is_conditional = command.cause.when != When::Always;
-        let set = set_by(image, command)?.into_iter();
+        let set = set_by(texts, command)?.into_iter();
         values.extend(set.map(|value| Variable {
             is_conditional,
             ..value
@@ -33,8 +34,8 @@ pub fn read(image: &Image, starts: &Starts, entries: &[&Entry]) -> Evidence<Vec<
     Ok(values)
 }
 
-fn from_drop_ins(image: &Image) -> Evidence<Vec<Variable>> {
-    let files = drop_ins(image, &everywhere("sysctl.d"), ".conf")?;
+fn from_drop_ins(texts: &Texts) -> Evidence<Vec<Variable>> {
+    let files = texts.drop_ins(&everywhere("sysctl.d"), ".conf")?;
     let mut values: Vec<_> = files
         .iter()
         .flat_map(|(path, text)| assignments(path, text))
@@ -44,7 +45,7 @@ fn from_drop_ins(image: &Image) -> Evidence<Vec<Variable>> {
     Ok(values)
 }
 
-fn set_by(image: &Image, command: &Command) -> Evidence<Vec<Variable>> {
+fn set_by(texts: &Texts, command: &Command) -> Evidence<Vec<Variable>> {
     let place = command.cause.chain.last().map_or("", String::as_str);
     if command.runs("echo") {
         let value = command.operands().collect::<Vec<_>>().join(" ");
@@ -60,10 +61,10 @@ fn set_by(image: &Image, command: &Command) -> Evidence<Vec<Variable>> {
         return Ok(Vec::new());
     }
     if command.has_argument("--system") {
-        return Ok([from_drop_ins(image)?, from_file(image, SYSCTL_CONF)?].concat());
+        return Ok([from_drop_ins(texts)?, from_file(texts, SYSCTL_CONF)?].concat());
     }
     if command.has_argument("-p") || command.has_argument("--load") {
-        return from_file(image, command.operands().next().unwrap_or(SYSCTL_CONF));
+        return from_file(texts, command.operands().next().unwrap_or(SYSCTL_CONF));
     }
     Ok(command
         .operands()
@@ -71,8 +72,8 @@ fn set_by(image: &Image, command: &Command) -> Evidence<Vec<Variable>> {
         .collect())
 }
 
-fn from_file(image: &Image, path: &str) -> Evidence<Vec<Variable>> {
-    let text = image.read_text(path)?.unwrap_or_default();
+fn from_file(texts: &Texts, path: &str) -> Evidence<Vec<Variable>> {
+    let text = texts.read(path)?.unwrap_or_default();
     Ok(assignments(path, &text).collect())
 }
 

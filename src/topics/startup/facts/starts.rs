@@ -1,5 +1,6 @@
 //! What the boot starts: services, commands and modules, each with the chain that leads to it.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::io::ErrorKind;
 
@@ -18,6 +19,8 @@ pub struct Starts {
     pub units: Units,
     /// What units, udev rules, hooks and the scripts that they call run.
     pub commands: Vec<Command>,
+    /// Each path that a command makes, with the certainty and the index of the most certain one.
+    pub made: BTreeMap<String, (When, usize)>,
     /// What lists and commands ask for by name.
     pub modules: Evidence<Vec<Autoload>>,
     /// The first file that could not be followed.
@@ -56,6 +59,15 @@ pub struct Command {
 }
 
 impl Starts {
+    pub fn add(&mut self, command: Command) {
+        let maker = (command.cause.when, self.commands.len());
+        for path in command.made_paths() {
+            let best = self.made.entry(path.into()).or_insert(maker);
+            *best = maker.min(*best);
+        }
+        self.commands.push(command);
+    }
+
     /// What starts a unit. `None` also if it is masked, or its condition does not hold.
     pub fn service(&self, name: &str) -> Evidence<Option<&Cause>> {
         let Some(unit) = self.units.get(name) else {
@@ -101,8 +113,13 @@ impl Starts {
 
     /// What makes a device node, a file or a link whose path matches a glob.
     pub fn maker_of(&self, pattern: &str) -> Evidence<Option<&Cause>> {
-        let maker = self.command(|command| command.makes(pattern))?;
-        Ok(maker.map(|command| &command.cause))
+        let maker = if pattern.contains(['*', '?']) {
+            let matching = self.made.iter().filter(|(path, _)| glob(pattern, path));
+            matching.map(|(_, maker)| maker).min()
+        } else {
+            self.made.get(pattern)
+        };
+        self.unless_unreadable(maker.map(|(_, index)| &self.commands[*index].cause))
     }
 
     /// For a result that rests on what the boot does not do.
@@ -188,14 +205,16 @@ impl Command {
 
     /// Whether it makes a node, a file or a link whose path matches a glob.
     pub fn makes(&self, pattern: &str) -> bool {
-        let is_operand = match file_name(&self.program) {
-            "mknod" | "mkdir" | "touch" | "tee" => self.operands().any(|it| glob(pattern, it)),
-            "ln" | "cp" | "mv" | "install" => {
-                let destination = self.operands().next_back();
-                destination.is_some_and(|it| glob(pattern, it))
-            }
-            _ => false,
+        self.made_paths().any(|path| glob(pattern, path))
+    }
+
+    fn made_paths(&self) -> impl Iterator<Item = &str> {
+        let count = match file_name(&self.program) {
+            "mknod" | "mkdir" | "touch" | "tee" => usize::MAX,
+            "ln" | "cp" | "mv" | "install" => 1,
+            _ => 0,
         };
-        is_operand || self.outputs.iter().any(|output| glob(pattern, output))
+        let last_operands = self.operands().rev().take(count);
+        last_operands.chain(self.outputs.iter().map(String::as_str))
     }
 }

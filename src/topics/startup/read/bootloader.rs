@@ -8,15 +8,17 @@ use super::efi::{self, Start};
 use super::grub::{self, BlsEntry, Menu};
 use super::kernels::release_in_file_name;
 use super::uki;
+use crate::base::budget::Budget;
 use crate::base::text::{file_name, glob};
 use crate::base::version::natural;
 use crate::base::{Evidence, Unreadable};
 use crate::image::Image;
-use crate::image::conf::{drop_ins, lines};
+use crate::image::conf::{MAX_CONFIG, drop_ins, lines};
 use crate::policy::hardware::Cpu;
 use crate::topics::startup::facts::boot::{Bootloader, Entry};
 
-const MAX_CONFIG: u64 = 4 << 20;
+/// Of all the entries of a menu together. Each entry gets those of the add-ons again.
+const MAX_ARGUMENTS: usize = 200_000;
 /// Where a bootloader's paths may start: /boot and the EFI partition are often mounted apart.
 const PARTITIONS: [&str; 4] = ["/boot", "", "/boot/efi", "/efi"];
 
@@ -76,7 +78,7 @@ fn grub_environment(image: &Image, grubenv: &str) -> Evidence<BTreeMap<String, S
     let mut environment = BTreeMap::new();
     // Azure Linux keeps its kernel's name and arguments in files of the same form as grubenv.
     for path in [grubenv, "/boot/mariner.cfg", "/boot/systemd.cfg"] {
-        let text = image.read_text(path)?.unwrap_or_default();
+        let text = image.read_text_up_to(path, MAX_CONFIG)?.unwrap_or_default();
         let settings = text.lines().filter(|line| !line.starts_with('#'));
         for (name, value) in settings.filter_map(|line| line.split_once('=')) {
             environment.insert(name.into(), value.into());
@@ -92,7 +94,9 @@ fn systemd_boot(image: &Image, partition: &efi::Partition) -> Evidence<Bootloade
     let settings = efi::MOUNT_POINTS.map(|point| format!("{point}/loader/loader.conf"));
     let mut default = None;
     if let Some(path) = image.first_existing(settings)? {
-        let config = image.read_text(&path)?.unwrap_or_default();
+        let config = image
+            .read_text_up_to(&path, MAX_CONFIG)?
+            .unwrap_or_default();
         let patterns = lines(&path, &config).filter_map(|(line, _)| line.strip_prefix("default"));
         default = patterns.last().and_then(|pattern| {
             let pattern = entry_id(pattern.trim());
@@ -145,17 +149,29 @@ fn from_menu(image: &Image, path: String, menu: Result<Menu, String>) -> Evidenc
         path,
         ..Bootloader::default()
     };
+    let arguments = Budget::new(MAX_ARGUMENTS, "kernel arguments in one menu");
     for entry in menu.defaults {
-        found.defaults.extend(outcomes(image, entry)?);
+        found
+            .defaults
+            .extend(counted(outcomes(image, entry)?, &arguments, &found.path)?);
     }
     for entry in menu.entries {
         match outcomes(image, entry) {
             // A damaged unified image that nothing starts is no fault.
             Err(cause) if uki::has_efi_name(&cause.path) => {}
-            outcomes => found.entries.extend(outcomes?),
+            outcomes => found
+                .entries
+                .extend(counted(outcomes?, &arguments, &found.path)?),
         }
     }
     Ok(found)
+}
+
+fn counted(entries: Vec<Entry>, arguments: &Budget, menu: &str) -> Evidence<Vec<Entry>> {
+    for entry in &entries {
+        arguments.spend(entry.arguments.len() + entry.initrds.len(), menu)?;
+    }
+    Ok(entries)
 }
 
 /// The entry with its release. There are two if Secure Boot decides which arguments it gets.

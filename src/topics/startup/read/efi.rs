@@ -6,13 +6,14 @@ use crate::base::text::{decode, file_name, glob};
 use crate::base::version::natural;
 use crate::base::{Evidence, Unreadable};
 use crate::image::Image;
+use crate::image::conf::{MAX_CONFIG, require_small};
 
 /// Where it may be mounted.
 pub const MOUNT_POINTS: [&str; 3] = ["/boot", "/boot/efi", "/efi"];
 /// Where systemd keeps unified kernel images, and where Ubuntu does.
 const UNIFIED: [&str; 2] = ["*/efi/linux/*.efi", "*/kernel.efi-*"];
 const MAX_FILES: usize = 2_000;
-const MAX_TEXT: u64 = 4 << 20;
+const MAX_MENUS: usize = 16;
 
 /// The paths of the files in each directory under `EFI`.
 pub struct Partition(Vec<String>);
@@ -62,16 +63,17 @@ impl Partition {
             }
         }
         let mut listed = Vec::new();
+        let mut size = 0;
         for list in self.matching(&["*/boot*.csv"]) {
-            let bytes = image.read(list, MAX_TEXT)?.unwrap_or_default();
-            listed.extend(
-                decode(&bytes)
-                    .lines()
-                    .filter_map(|line| unified_in(list, line)),
-            );
+            let bytes = image.read(list, MAX_CONFIG)?.unwrap_or_default();
+            size += bytes.len();
+            require_small(list, size)?;
+            let text = decode(&bytes);
+            listed.extend(newest(
+                text.lines().filter_map(|line| unified_in(list, line)),
+            ));
         }
-        let newest = listed.into_iter().max_by(|a, b| natural(&a.0, &b.0));
-        Ok(newest.map(|(path, options)| Start::Unified { path, options }))
+        Ok(newest(listed.into_iter()).map(|(path, options)| Start::Unified { path, options }))
     }
 
     pub fn unified_images(&self) -> impl Iterator<Item = &String> {
@@ -82,14 +84,22 @@ impl Partition {
     pub fn grub_directories(&self, image: &Image) -> Evidence<Vec<&str>> {
         let mut directories = Vec::new();
         for directory in self.0.iter().filter_map(|it| it.strip_suffix("/grub.cfg")) {
-            let bytes = image.read(&format!("{directory}/grub.cfg"), MAX_TEXT)?;
+            let bytes = image.read(&format!("{directory}/grub.cfg"), MAX_CONFIG)?;
             let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());
             if text.contains("menuentry") || text.contains("blscfg") {
                 directories.push(directory);
             }
+            if directories.len() > MAX_MENUS {
+                let cause = format!("the EFI partition has more than {MAX_MENUS} of GRUB's menus");
+                return Err(Unreadable::new(directory, cause));
+            }
         }
         Ok(directories)
     }
+}
+
+fn newest(listed: impl Iterator<Item = (String, String)>) -> Option<(String, String)> {
+    listed.max_by(|a, b| natural(&a.0, &b.0))
 }
 
 fn is_one_of(path: &str, patterns: &[&str]) -> bool {

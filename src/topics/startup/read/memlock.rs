@@ -7,8 +7,8 @@ use crate::base::text::decode;
 use crate::base::units::Size;
 use crate::base::version::natural;
 use crate::base::{Evidence, Unreadable};
-use crate::image::conf::{drop_ins, everywhere, lines};
-use crate::image::{Image, MAX_TEXT};
+use crate::image::Image;
+use crate::image::conf::{MAX_CONFIG, drop_ins, everywhere, lines};
 use crate::topics::packages::facts::Packages;
 use crate::topics::startup::facts::starts::Starts;
 use crate::topics::startup::facts::units::{Limit, MemlockLimit, Service, Setting, Units};
@@ -73,7 +73,7 @@ fn systemd_default(image: &Image) -> Evidence<Limits> {
 /// The path and the text of a file, and then of its drop-ins.
 fn with_drop_ins(image: &Image, path: &str, places: &[String]) -> Evidence<Vec<(String, String)>> {
     let mut files = drop_ins(image, places, ".conf")?;
-    if let Some(text) = image.read_text(path)? {
+    if let Some(text) = image.read_text_up_to(path, MAX_CONFIG)? {
         files.insert(0, (path.into(), text));
     }
     Ok(files)
@@ -114,7 +114,7 @@ fn docker(image: &Image, starts: &Evidence<Starts>, default: &Evidence<Limits>) 
 
 /// The default ulimit in daemon.json, or else on dockerd's command line.
 fn docker_default(image: &Image, units: &Units) -> Memlock {
-    let bytes = image.read(DOCKER_CONFIG, MAX_TEXT)?.unwrap_or_default();
+    let bytes = image.read(DOCKER_CONFIG, MAX_CONFIG)?.unwrap_or_default();
     let text = decode(&bytes);
     if !text.trim().is_empty() {
         let config: serde_json::Value =
@@ -197,7 +197,9 @@ fn pam_limits(image: &Image, service: &str, depth: usize) -> Evidence<Option<Str
         return Ok(None);
     }
     let path = format!("/etc/pam.d/{service}");
-    let text = image.read_text(&path)?.unwrap_or_default();
+    let text = image
+        .read_text_up_to(&path, MAX_CONFIG)?
+        .unwrap_or_default();
     let mut includes = Vec::new();
     for (line, _) in lines(&path, &text) {
         match line.split_whitespace().collect_vec()[..] {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::Evidence;
 use crate::base::text::{file_name, without_mark};
-use crate::image::conf::{drop_ins, everywhere, expand, lines};
+use crate::image::conf::{Texts, everywhere, expand, lines};
 use crate::image::{Image, NULL_DEVICE};
 use crate::topics::startup::facts::units::{Setting, Unit, full_name};
 
@@ -43,6 +43,7 @@ const MAX_SECTION: usize = 64;
 
 pub struct Reader<'a> {
     image: &'a Image,
+    texts: Texts<'a>,
     /// Each name in systemd's directories with its paths, in order of precedence.
     names: BTreeMap<String, Vec<String>>,
     /// The units that the kernel's arguments mask.
@@ -64,6 +65,7 @@ impl<'a> Reader<'a> {
         }
         Ok(Self {
             image,
+            texts: Texts::new(image),
             names,
             masked,
         })
@@ -143,7 +145,7 @@ impl<'a> Reader<'a> {
     fn links_in(&self, directory: &str) -> Evidence<Vec<String>> {
         let overrides = format!("/etc/systemd/system/{}", file_name(directory));
         let mut names = Vec::new();
-        for name in self.image.list(directory)? {
+        for name in self.texts.list(directory)? {
             let link = self.image.read_link(&format!("{overrides}/{name}"))?;
             if link.as_deref() != Some(NULL_DEVICE) {
                 names.push(name);
@@ -167,7 +169,7 @@ impl<'a> Reader<'a> {
         let Some(real) = self.image.resolve(path)? else {
             return Ok(None);
         };
-        let text = self.image.read_text(path)?.unwrap_or_default();
+        let text = self.texts.read(&real)?.unwrap_or_default();
         unit.path = match real.as_str() {
             NULL_DEVICE => path.clone(),
             _ => real,
@@ -187,12 +189,15 @@ impl<'a> Reader<'a> {
         names.push(kind);
         let directories = names.iter().flat_map(|it| self.paths(&format!("{it}.d")));
         let directories: Vec<_> = directories.cloned().collect();
-        for (path, text) in drop_ins(self.image, &directories, ".conf")? {
+        for (path, text) in self.texts.drop_ins(&directories, ".conf")? {
             unit.settings.extend(settings(&path, &text));
         }
         if let Some((_, instance)) = instance {
             for setting in &mut unit.settings {
-                setting.value = setting.value.replace("%I", "%i").replace("%i", instance);
+                let value = setting.value.replace("%I", "%i");
+                let growth = value.matches("%i").count() * instance.len();
+                self.texts.spend(&unit.path, growth)?;
+                setting.value = value.replace("%i", instance);
             }
         }
         unit.unmet_condition = self

@@ -15,6 +15,8 @@ use crate::topics::startup::facts::boot::Entry;
 /// How many different paths through the script are followed at once.
 const MAX_STATES: usize = 32;
 const MAX_STEPS: usize = 200_000;
+/// What a word takes in memory, beside its text.
+const WORD_BYTES: usize = 64;
 
 /// A Boot Loader Specification entry, with its keys turned into GRUB's commands.
 pub struct BlsEntry {
@@ -139,10 +141,11 @@ impl<'a> Interpreter<'a> {
         Ok(())
     }
 
-    /// A short line can expand to megabytes, so each KiB of it is a step.
+    /// A short line can expand to megabytes, so each KiB that its words take is a step.
     fn expand(&mut self, words: &[Word], state: &State) -> Result<Vec<String>> {
         let expanded = state.expand(words);
-        self.step(expanded.iter().map(String::len).sum::<usize>() / 1024)?;
+        let sizes = expanded.iter().map(|word| word.len() + WORD_BYTES);
+        self.step(sizes.sum::<usize>() / 1024)?;
         Ok(expanded)
     }
 

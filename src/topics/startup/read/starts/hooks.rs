@@ -70,7 +70,7 @@ impl Walk<'_> {
                 }
                 "ENV{SYSTEMD_WANTS}" => {
                     for unit in value.split_whitespace() {
-                        self.pending.push_back((unit.into(), cause.clone()));
+                        self.request(unit.into(), cause);
                     }
                 }
                 _ => {}
@@ -134,7 +134,7 @@ impl Walk<'_> {
         if self.image.is_directory(path) == Ok(true) {
             return String::new();
         }
-        let text = self.or_noted(self.image.read_text(path));
+        let text = self.or_noted(self.hook_files.read(path));
         text.unwrap_or_default()
     }
 }

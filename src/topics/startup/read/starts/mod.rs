@@ -5,7 +5,7 @@ mod modules;
 mod programs;
 pub mod shell;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::rc::Rc;
 
 use strum::IntoEnumIterator;
@@ -16,7 +16,7 @@ use super::{find_program, is_local_program, is_made_at_boot};
 use crate::base::text::file_name;
 use crate::base::{Evidence, Unreadable};
 use crate::image::Image;
-use crate::image::conf::require_small;
+use crate::image::conf::Texts;
 use crate::policy::Policy;
 use crate::topics::startup::facts::boot::Entry;
 use crate::topics::startup::facts::starts::{Cause, Starts, When};
@@ -32,17 +32,16 @@ pub fn read(image: &Image, policy: &Policy, entries: &[&Entry]) -> Evidence<Star
     let reader = Reader::new(image, arguments(entries, "systemd.mask").collect())?;
     let mut walk = Walk::new(image);
     for name in reader.enabled()? {
-        walk.pending.push_back((name, Cause::default()));
+        walk.request(name, &Cause::default());
     }
     for name in arguments(entries, "systemd.wants") {
-        walk.pending
-            .push_back((name, Cause::at("a kernel argument")));
+        walk.request(name, &Cause::at("a kernel argument"));
     }
     walk.start_pending(&reader)?;
     for device in reader.devices() {
         let cause = Cause::at(device).only(When::OnDevice);
         for name in reader.wanted_by(device, None)? {
-            walk.pending.push_back((name, cause.clone()));
+            walk.request(name, &cause);
         }
     }
     walk.udev_rules();
@@ -51,10 +50,7 @@ pub fn read(image: &Image, policy: &Policy, entries: &[&Entry]) -> Evidence<Star
     walk.add_judged_units(&reader, policy)?;
 
     let mut starts = walk.starts;
-    starts.modules = modules::listed(image, &starts.units);
-    if let Ok(loads) = &mut starts.modules {
-        loads.extend(starts.commands.iter().flat_map(modules::loaded_by));
-    }
+    starts.modules = modules::read(image, &starts);
     Ok(starts)
 }
 
@@ -76,7 +72,8 @@ struct Walk<'a> {
     followed: BTreeSet<(Vec<String>, When)>,
     /// How deep scripts, functions and blocks are nested now.
     depth: usize,
-    unit_bytes: usize,
+    /// Reads the files of cron, cloud-init and the network.
+    hook_files: Texts<'a>,
     script_bytes: usize,
 }
 
@@ -87,6 +84,7 @@ impl<'a> Walk<'a> {
             starts: Starts {
                 units: Units::default(),
                 commands: Vec::new(),
+                made: BTreeMap::new(),
                 modules: Ok(Vec::new()),
                 unreadable: None,
                 private: None,
@@ -96,19 +94,25 @@ impl<'a> Walk<'a> {
             scripts: HashMap::new(),
             followed: BTreeSet::new(),
             depth: 0,
-            unit_bytes: 0,
+            hook_files: Texts::new(image),
             script_bytes: 0,
         }
+    }
+
+    /// Queues a unit, unless it has been asked for as certainly before.
+    fn request(&mut self, name: String, asker: &Cause) {
+        let earlier = self.requested.get(&name);
+        let is_repeated = earlier.is_some_and(|when| *when <= asker.when);
+        if is_repeated || name.len() > MAX_NAME || self.requested.len() > MAX_UNITS {
+            return;
+        }
+        self.requested.insert(name.clone(), asker.when);
+        self.pending.push_back((name, asker.clone()));
     }
 
     /// Breadth first, so that each unit gets its shortest chain.
     fn start_pending(&mut self, reader: &Reader) -> Evidence<()> {
         while let Some((name, asker)) = self.pending.pop_front() {
-            let earlier = self.requested.get(&name);
-            if name.len() > MAX_NAME || earlier.is_some_and(|when| *when <= asker.when) {
-                continue;
-            }
-            self.requested.insert(name.clone(), asker.when);
             if self.requested.len() > MAX_UNITS {
                 let cause = format!("more than {MAX_UNITS} units start at boot");
                 return Err(Unreadable::new(UNIT_DIRECTORY, cause));
@@ -132,17 +136,12 @@ impl<'a> Walk<'a> {
             .map_or(name.ends_with(".target"), |unit| !unit.masked)
         {
             for wanted in reader.wanted_by(&name, unit.as_ref())? {
-                self.pending.push_back((wanted, cause.clone()));
+                self.request(wanted, &cause);
             }
         }
         let Some(unit) = unit else {
             return Ok(());
         };
-        // A template is held once for each instance, and a drop-in once for each unit.
-        for setting in &unit.settings {
-            self.unit_bytes += setting.value.len() + setting.place.len();
-        }
-        require_small(UNIT_DIRECTORY, self.unit_bytes)?;
         if !unit.masked {
             self.run_unit(&unit, &cause);
             self.starts.units.started.insert(name.clone(), cause);

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use regex::regex;
 
 use super::Walk;
-use super::shell::Shell;
 use super::shell::syntax::{self, Node};
+use super::shell::{STEP_BYTES, Shell, tokens};
 use crate::base::input::too_large;
 use crate::base::text::file_name;
 use crate::base::{Evidence, Unreadable};
@@ -37,12 +37,14 @@ impl Walk<'_> {
 
     /// Runs shell that is part of another kind of file.
     pub(super) fn run_text(&mut self, path: &str, text: &str) {
-        let nodes = self.or_noted(parse(path, text));
+        let nodes = self.parse(path, text);
         Shell::new(self, &[path.into()]).run_file(path, &nodes, &Cause::default());
     }
 
     pub(super) fn run(&mut self, words: &[String], cause: &Cause) {
-        self.run_redirected(words, Vec::new(), cause);
+        if self.spend_on(words) {
+            self.run_redirected(words, Vec::new(), cause);
+        }
     }
 
     pub(super) fn run_redirected(&mut self, words: &[String], outputs: Vec<String>, cause: &Cause) {
@@ -54,7 +56,7 @@ impl Walk<'_> {
             cause: cause.clone(),
         };
         for unit in units_started_by(&command) {
-            self.pending.push_back((full_name(unit), cause.clone()));
+            self.request(full_name(unit), cause);
         }
         match file_name(&command.program) {
             name if INERT.contains(&name) && command.outputs.is_empty() => return,
@@ -62,7 +64,7 @@ impl Walk<'_> {
             name if SHELLS.contains(&name) => self.run_shell(&command.arguments, cause),
             _ => self.run_program(words, cause),
         }
-        self.starts.commands.push(command);
+        self.starts.add(command);
     }
 
     /// `sh -c TEXT`, or `sh SCRIPT`, which need not be executable.
@@ -81,7 +83,7 @@ impl Walk<'_> {
             return self.run_script(first, words, cause);
         }
         let place = cause.chain.last().map_or("sh -c", String::as_str);
-        let nodes = self.or_noted(parse(place, first));
+        let nodes = self.parse(place, first);
         Shell::new(self, &words[1..]).run_inline(&nodes, cause);
     }
 
@@ -112,18 +114,23 @@ impl Walk<'_> {
             return script.clone();
         }
         let mut script = None;
-        if let Some(text) = self.or_noted(script_text(self.image, path))
-            && self.spend(path, text.len())
+        if self.spend(path, 0)
+            && let Some(text) = self.or_noted(script_text(self.image, path))
         {
-            script = Some(self.or_noted(parse(path, &text)).into());
+            script = Some(self.parse(path, &text).into());
         }
         self.scripts.insert(path.into(), script.clone());
         script
     }
-}
 
-fn parse(path: &str, text: &str) -> Evidence<Vec<Node>> {
-    syntax::parse(text).map_err(|error| Unreadable::new(path, error))
+    fn parse(&mut self, path: &str, text: &str) -> Vec<Node> {
+        let tokens = tokens::split(text);
+        if !self.spend(path, text.len() + tokens.len() * STEP_BYTES) {
+            return Vec::new();
+        }
+        let nodes = syntax::parse_tokens(tokens);
+        self.or_noted(nodes.map_err(|error| Unreadable::new(path, error)))
+    }
 }
 
 /// The command without `sudo`, `timeout 5` and their like before it.

@@ -1,7 +1,7 @@
 //! Follows a shell script without running it. Conditions are not tested, so every branch is taken.
 
 pub mod syntax;
-mod tokens;
+pub mod tokens;
 mod words;
 
 use std::collections::{BTreeSet, HashMap};
@@ -18,7 +18,8 @@ use crate::topics::startup::facts::starts::{Cause, When};
 /// Of scripts, functions and blocks together.
 const MAX_DEPTH: usize = 100;
 /// What a step counts for, beside its text, against the limit on all scripts.
-const STEP_BYTES: usize = 64;
+pub const STEP_BYTES: usize = 64;
+const SCRIPTS: &str = "the boot scripts";
 
 /// One shell process.
 pub(super) struct Shell<'w, 'a> {
@@ -140,6 +141,9 @@ impl<'w, 'a> Shell<'w, 'a> {
                 body,
             } => {
                 for item in self.fields(items) {
+                    if !self.walk.spend(SCRIPTS, variable.len()) {
+                        break;
+                    }
                     self.variables.values.insert(variable.clone(), item);
                     self.list(body, frame.clone());
                 }
@@ -161,6 +165,11 @@ impl<'w, 'a> Shell<'w, 'a> {
 
     /// Only a choice by the first argument is decided: that is how a script tells start from stop.
     fn case(&mut self, word: &str, arms: &[Arm], frame: &Frame) -> Flow {
+        if !self.walk.spend(SCRIPTS, word.len())
+            || !arms.iter().all(|arm| self.walk.spend_on(&arm.patterns))
+        {
+            return Flow::Continues;
+        }
         let value = self.variables.text(word);
         if (word.contains("$1") || word.contains("${1")) && !value.contains(['$', '`']) {
             let arm = arms.iter().find(|arm| self.matches(arm, &value));
@@ -182,7 +191,7 @@ impl<'w, 'a> Shell<'w, 'a> {
 
     fn command(&mut self, written: &[String], outputs: &[String], cause: &Cause) -> Flow {
         let size = written.iter().chain(&cause.chain).map(String::len).sum();
-        self.walk.spend("the boot scripts", size);
+        self.walk.spend(SCRIPTS, size);
         let assignments = written.iter().take_while(|word| self.assign(word)).count();
         let written = &written[assignments..];
         let words = self.fields(written);
@@ -205,15 +214,15 @@ impl<'w, 'a> Shell<'w, 'a> {
     }
 
     fn assign(&mut self, word: &str) -> bool {
-        self.variables.assign(word)
+        let size = self.variables.assign(word);
+        size.is_some_and(|size| self.walk.spend(SCRIPTS, size))
     }
 
     fn fields(&mut self, words: &[String]) -> Vec<String> {
         let mut all = Vec::new();
         for word in words {
             let fields = self.variables.fields(word);
-            let size = fields.iter().map(|field| field.len() + STEP_BYTES).sum();
-            if !self.walk.spend("the boot scripts", size) {
+            if !self.walk.spend_on(&fields) {
                 break;
             }
             all.extend(fields);
@@ -267,5 +276,10 @@ impl Walk<'_> {
         self.script_bytes += bytes;
         let within_limit = require_small(place, self.script_bytes).map(|()| true);
         self.or_noted(within_limit)
+    }
+
+    pub(super) fn spend_on(&mut self, words: &[String]) -> bool {
+        let size = words.iter().map(|word| word.len() + STEP_BYTES).sum();
+        self.spend(SCRIPTS, size)
     }
 }

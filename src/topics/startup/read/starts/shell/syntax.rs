@@ -49,7 +49,11 @@ pub struct TooDeep;
 type Parsed = Result<Vec<Node>, TooDeep>;
 
 pub fn parse(text: &str) -> Parsed {
-    let tokens = tokens::split(text).into_iter().peekable();
+    parse_tokens(tokens::split(text))
+}
+
+pub fn parse_tokens(tokens: Vec<(Token, usize)>) -> Parsed {
+    let tokens = tokens.into_iter().peekable();
     Parser { tokens, depth: 0 }.list(&[])
 }
 

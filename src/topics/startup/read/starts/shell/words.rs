@@ -83,18 +83,18 @@ impl Variables {
         value.map(String::as_str)
     }
 
-    /// Carries out `NAME=value` or `NAME=(a b)`. False if the word is neither.
-    pub fn assign(&mut self, word: &str) -> bool {
-        let Some((name, value)) = word.split_once('=') else {
-            return false;
-        };
+    /// Carries out `NAME=value` or `NAME=(a b)`. Gives the value's length, or `None` if the word is
+    /// neither.
+    pub fn assign(&mut self, word: &str) -> Option<usize> {
+        let (name, value) = word.split_once('=')?;
         if name.is_empty() || !name.chars().all(is_name_character) {
-            return false;
+            return None;
         }
         let items = value.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
         let value = self.text(items.unwrap_or(value));
+        let length = value.len();
         self.values.insert(name.into(), value);
-        true
+        Some(length)
     }
 }
 
