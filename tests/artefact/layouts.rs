@@ -319,3 +319,18 @@ fn an_efi_partition_that_fstab_leaves_out_is_read_at_efi() {
         .finding("kernel.bootloader", crate::support::gpu::KERNEL);
     assert_eq!(finding["evidence"][0], "/efi/EFI/redhat/grub.cfg");
 }
+
+#[test]
+fn fat_directories_count_together() {
+    let (shop, root) = (Workshop::new(), Root::gpu());
+    root.remove("/boot/grub");
+    // Each takes a cluster of 64 KiB, which has room for 2,048 entries.
+    for number in 0..500 {
+        std::fs::create_dir_all(root.at(&format!("/boot/efi/EFI/{number}"))).unwrap();
+    }
+    let efi = shop.fat(&root.at("/boot/efi"), 40, "-s 128");
+    let filesystem = shop.ext4(&root.remove("/boot/efi").path(), 16, "");
+    let disk = shop.partitioned("gpt", &[(&efi, "type=uefi"), (&filesystem, "")]);
+    let run = check(disk, &[]);
+    assert_eq!(run.says("more than 1000000 directory entries").code, 3);
+}

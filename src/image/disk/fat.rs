@@ -7,12 +7,16 @@ use std::sync::{Arc, Mutex};
 use super::device::{Device, SECTOR, Shared, Stream, by_unit, slice};
 use super::error::{damaged, ensure};
 use super::fields::Fields;
+use crate::base::budget::Budget;
 use crate::base::sync::lock;
 use crate::image::{Kind, Source, Stat, Tree};
 
 const ENTRY_SIZE: usize = 32;
 /// The format's own limit.
 const MAX_DIRECTORY: u64 = 2 << 20;
+/// Many names can lead to one chain, so these two are for all that is read of one filesystem.
+const MAX_CLUSTERS: usize = 20_000_000;
+const MAX_ENTRIES: usize = 1_000_000;
 const FIRST_CLUSTER: u64 = 2;
 const MAX_FAT12_CLUSTERS: u64 = 4084;
 
@@ -47,6 +51,8 @@ pub struct Fat {
     data: Shared,
     cluster_size: u64,
     directories: Mutex<HashMap<u64, Entries>>,
+    clusters_read: Budget,
+    entries_read: Budget,
 }
 
 impl Fat {
@@ -81,6 +87,8 @@ impl Fat {
             data: slice(device, data_start, size - data_start).ok_or_else(bad_geometry)?,
             cluster_size,
             directories: Mutex::default(),
+            clusters_read: Budget::new(MAX_CLUSTERS, "clusters to follow"),
+            entries_read: Budget::new(MAX_ENTRIES, "directory entries"),
         };
         fat.entries(root_cluster)?;
         Ok(fat)
@@ -88,6 +96,7 @@ impl Fat {
 
     /// `None` at the end of a chain.
     fn next(&self, cluster: u64) -> io::Result<Option<u64>> {
+        spend(&self.clusters_read, 1)?;
         let bit = cluster * self.entry_bits;
         let length = self.entry_bits.div_ceil(8) as usize;
         let mut bytes = [0; 4];
@@ -129,6 +138,7 @@ impl Fat {
             0 if !is_fat32 => &*self.fixed_root,
             _ => &self.chain(cluster, MAX_DIRECTORY)?,
         };
+        spend(&self.entries_read, directory.size() as usize / ENTRY_SIZE)?;
         let entries = parse_directory(&directory.head(MAX_DIRECTORY as usize)?, is_fat32);
         lock(&self.directories).insert(cluster, entries.clone());
         Ok(entries)
@@ -160,6 +170,12 @@ fn sector_count(boot: &[u8], short_at: usize, long_at: usize) -> u64 {
         0 => boot.le32(long_at),
         count => count,
     }
+}
+
+fn spend(budget: &Budget, amount: usize) -> io::Result<()> {
+    budget
+        .spend(amount, "the FAT filesystem")
+        .map_err(io::Error::other)
 }
 
 fn bad_geometry() -> io::Error {

@@ -165,12 +165,13 @@ pub fn read(disk: &Shared) -> io::Result<Vec<Volume>> {
 
 /// A physical volume that cannot be read becomes opaque: anything might be inside it.
 fn logical_volumes(volumes: &mut [Volume]) -> io::Result<Vec<LogicalVolume>> {
+    let budget = lvm::metadata_budget();
     let mut physical = Vec::new();
     for volume in volumes {
         if let (Content::Lvm, Place::Partition(partition)) =
             (volume.signature.content, &volume.place)
         {
-            match lvm::physical_volume(&partition.device) {
+            match lvm::physical_volume(&partition.device, &budget) {
                 Ok(member) => physical.push(member),
                 Err(error) => {
                     volume.signature = Signature::opaque(Content::Lvm.name());

@@ -17,7 +17,7 @@ pub const BLOCK: u64 = 512;
 /// The most that may describe one entry: its header, long names and extended attributes.
 pub const MAX_HEADERS: u64 = 1 << 20;
 pub const MAX_NAMES: usize = 2_000_000;
-const MAX_NAME_BYTES: usize = 200_000_000;
+pub const MAX_NAME_BYTES: usize = 200_000_000;
 const MAX_CONTENT: usize = 500_000_000_000;
 
 /// For all the layers of an image together.

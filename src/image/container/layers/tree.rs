@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::io;
 
 use super::children::Children;
-use super::listing::{BLOCK, Entry, Item, MAX_NAMES};
+use super::listing::{BLOCK, Entry, Item, MAX_NAME_BYTES, MAX_NAMES};
 use super::scan::Scanned;
+use crate::base::budget::Budget;
 use crate::base::unsupported;
 use crate::image::container::{about, damaged};
 use crate::image::disk::device::{Shared, Stream, slice};
@@ -13,7 +14,7 @@ use crate::image::{Kind, MAX_ENTRIES, MAX_LINKS, MAX_NAME, MAX_PATH, Source, Sta
 
 const WHITEOUT: &str = ".wh.";
 const OPAQUE: &str = ".wh..wh..opq";
-/// Directories are packed after each layer, and after this many entries of one.
+/// Directories are packed after each layer, and after at least this many new names of one.
 const PACKING_INTERVAL: usize = 20_000;
 const ROOT: usize = 0;
 /// Of a directory that no entry describes.
@@ -27,6 +28,8 @@ pub struct Merged {
     tars: Vec<Shared>,
     /// The directories in which a layer has hidden all that is lower, which need not be done twice.
     opaque: HashSet<(u8, usize)>,
+    /// A short name can lead through 40 long links.
+    followed: Budget,
 }
 
 /// Kept small, since an image can have a million.
@@ -54,6 +57,7 @@ impl Default for Merged {
             symlinks: Vec::new(),
             tars: Vec::new(),
             opaque: HashSet::new(),
+            followed: Budget::new(MAX_NAME_BYTES, "bytes of links that lead to its entries"),
         }
     }
 }
@@ -63,12 +67,17 @@ impl Merged {
     pub fn apply(&mut self, scanned: Scanned) -> io::Result<()> {
         let layer = u8::try_from(self.tars.len()).map_err(io::Error::other)?;
         self.tars.push(scanned.tar);
+        let mut next_packing = self.directories.len() + PACKING_INTERVAL;
         for (entry, number) in scanned.entries.read()?.zip(1..) {
             let entry = entry?;
             self.apply_entry(layer, &entry)
                 .map_err(about(&entry.path))?;
-            if number % PACKING_INTERVAL == 0 {
+            // One deep path can bring thousands of directories.
+            let names = number + self.directories.len();
+            if names >= next_packing {
                 self.pack();
+                // Packing takes as long as the tree is large, so the intervals grow with it.
+                next_packing = names + PACKING_INTERVAL.max(names / 8);
             }
         }
         self.pack();
@@ -186,6 +195,8 @@ impl Merged {
             if links > MAX_LINKS || real.len() > MAX_PATH {
                 return Err(damaged("the links that lead to it form a loop"));
             }
+            let spent = self.followed.spend(self.symlinks[link].len(), path);
+            spent.map_err(io::Error::other)?;
             if self.symlinks[link].starts_with('/') {
                 real.clear();
                 walked.clear();

@@ -160,3 +160,12 @@ fn a_squashfs_that_is_cut_short_is_an_error() {
     layout.run("mksquashfs bundle/rootfs image.sqsh -nopad && truncate -s -1 image.sqsh");
     assert_refused(&layout.beside("image.sqsh"), "shorter than it says");
 }
+
+#[test]
+fn short_names_that_lead_through_long_links_are_refused() {
+    let target = format!("{}/..", "b".repeat(4000));
+    let long = Tar::default().entry(EntryType::GNULongLink, "", 0, "", target.as_bytes());
+    let path = format!("{}c", "a/".repeat(39));
+    let tar = (0..1300).fold(long.symlink("a", "b"), |tar, _| tar.file(&path, ""));
+    assert_refused(&Layout::of(&[tar]).path(), "bytes of links");
+}

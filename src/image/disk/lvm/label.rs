@@ -5,6 +5,7 @@ use std::io;
 use crc::{Algorithm, CRC_32_JAMCRC, Crc};
 
 use super::{PhysicalVolume, metadata};
+use crate::base::budget::Budget;
 use crate::base::units::Size;
 use crate::base::unsupported;
 use crate::image::disk::MOUNT_IT;
@@ -25,7 +26,12 @@ static CHECKSUM: Crc<u32> = Crc::<u32>::new(&Algorithm {
     ..CRC_32_JAMCRC
 });
 
-pub fn read(device: &Shared) -> io::Result<PhysicalVolume> {
+/// For all the physical volumes of a disk, each of which has its own copy.
+pub fn metadata_budget() -> Budget {
+    Budget::new(16 * MAX_TEXT as usize, "bytes of LVM's metadata")
+}
+
+pub fn read(device: &Shared, budget: &Budget) -> io::Result<PhysicalVolume> {
     let head = device.head(LABEL_SECTORS * SECTOR as usize)?;
     let mut sectors = head.chunks_exact(SECTOR as usize);
     let label = sectors.find(|sector| sector.has(0, b"LABELONE"));
@@ -40,6 +46,8 @@ pub fn read(device: &Shared) -> io::Result<PhysicalVolume> {
             break;
         }
     }
+    let spent = budget.spend(text.as_ref().map_or(0, Vec::len), "a physical volume");
+    spent.map_err(io::Error::other)?;
     let group = text.map(|text| metadata::parse(&String::from_utf8_lossy(&text)));
     Ok(PhysicalVolume {
         id: header.name::<32>(0),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-pub use self::label::read as physical_volume;
+pub use self::label::{metadata_budget, read as physical_volume};
 use self::metadata::{Group, Segment, Volume};
 use super::device::{Device, SECTOR, Shared, slice};
 use super::error::{damaged, ensure};
