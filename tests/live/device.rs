@@ -582,3 +582,17 @@ fn under_a_container_a_host_whose_libmlx5_cannot_ask_leaves_the_nic_unknown() {
     let run = machine.add_data_direct("mlx5_0", 0).run(&pair);
     assert_eq!(run.status("device.data_direct", "mlx5_0"), "pass");
 }
+
+#[test]
+fn too_many_ports_are_unknown() {
+    let machine = Machine::bare();
+    for number in 0..17 * 255 {
+        let (device, port) = (number / 255, number % 255 + 1);
+        machine.root.write(
+            &format!("/sys/class/infiniband/mlx5_{device}/ports/{port}"),
+            "",
+        );
+    }
+    let run = machine.run("check --stage device");
+    assert_eq!(run.says("more than 4096 ports").code, 3);
+}

@@ -49,6 +49,30 @@ fn load_image(cluster: &Cluster, name: &str, words: &str) -> tempfile::TempDir {
 }
 
 #[test]
+fn a_list_without_end_is_refused_under_a_cap_on_memory() {
+    let root = crate::support::Root::debian();
+    let items = r#"echo '{"items": ['; yes '{},' | head -n 5000000"#;
+    for (script, cause) in [
+        (items, "more than 200000 items"),
+        ("cat /dev/zero", "512 MiB"),
+    ] {
+        root.script("/bin/kubectl", script);
+        let path = format!("{}:/usr/bin:/bin", root.at("/bin").display());
+        let binary = crate::support::run::BINARY;
+        let command = duct::cmd!(
+            "prlimit",
+            "--data=400000000",
+            binary,
+            "fleet",
+            "--kubernetes",
+            "--dry-run",
+            root.path()
+        );
+        Run::of(command.env("PATH", path)).is_error(cause);
+    }
+}
+
+#[test]
 fn mistakes_are_refused_before_kubectl_is_run() {
     for (arguments, cause) in [
         ("a b", "one directory"),

@@ -1,14 +1,46 @@
 //! The few fields of Kubernetes' objects that a run reads.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::IpAddr;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{Error, IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::base::hostlist::MAX_NODES;
 
 #[derive(Deserialize)]
+#[serde(bound = "T: Deserialize<'de>")]
 pub struct List<T> {
+    #[serde(deserialize_with = "few_items")]
     pub items: Vec<T>,
+}
+
+fn few_items<'de, D: Deserializer<'de>, T: Deserialize<'de>>(array: D) -> Result<Vec<T>, D::Error> {
+    array.deserialize_seq(Items(Vec::new()))
+}
+
+/// Counts the items as they come: no list is longer than the largest fleet.
+struct Items<T>(Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut array: A) -> Result<Vec<T>, A::Error> {
+        while let Some(item) = array.next_element()? {
+            if self.0.len() == MAX_NODES {
+                return Err(A::Error::custom(format!(
+                    "it has more than {MAX_NODES} items"
+                )));
+            }
+            self.0.push(item);
+        }
+        Ok(self.0)
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -1,6 +1,6 @@
 //! Runs the user's own kubectl, with their context and credentials.
 
-use std::io;
+use std::io::{self, BufReader, Read};
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::api::List;
 use crate::base::child::{Child, Ending};
+use crate::base::units::Size;
 
 const API_TIMEOUT: Duration = Duration::from_secs(120);
 /// kubectl prints some 40 KiB for a cloud's node, and a cluster may have 5,000.
@@ -20,7 +21,7 @@ pub enum Error {
     Start(#[from] io::Error),
     #[error("kubectl {ending}: {stderr}")]
     Failed { ending: Ending, stderr: String },
-    #[error("kubectl printed no list of objects: {0}")]
+    #[error("cannot read the list that kubectl printed: {0}")]
     NoList(#[from] serde_json::Error),
 }
 
@@ -31,6 +32,15 @@ pub struct Answer {
 }
 
 impl Answer {
+    fn new(child: &Child, stdout: Vec<u8>, ending: Ending) -> Self {
+        let stderr = String::from_utf8_lossy(child.stderr()).into_owned();
+        Self {
+            stdout,
+            stderr,
+            ending,
+        }
+    }
+
     pub fn success(self) -> Result<Vec<u8>, Error> {
         if self.ending.is_success() {
             return Ok(self.stdout);
@@ -65,10 +75,17 @@ impl Kubectl {
         duct::cmd("kubectl", namespace.chain(arguments))
     }
 
+    /// The answer is parsed as it arrives, since only a small part of it is kept.
     pub fn list<T: DeserializeOwned>(&self, kind: &str, filters: &[&str]) -> Result<Vec<T>, Error> {
         let command = self.command(&[&["get", kind, "--output=json"], filters].concat());
-        let json = call(&format!("get {kind}"), &command)?.success()?;
-        Ok(serde_json::from_slice::<List<T>>(&json)?.items)
+        let mut child = start(&format!("get {kind}"), &command, API_TIMEOUT)?;
+        let mut json = BufReader::new(child.by_ref().take(MAX_LIST_BYTES + 1));
+        let list = serde_json::from_reader::<_, List<T>>(&mut json);
+        // If kubectl fails, that is the better cause.
+        io::copy(&mut json, &mut io::sink())?;
+        let ending = child.end(Ending::TooMuchOutput(Size(MAX_LIST_BYTES)));
+        Answer::new(&child, Vec::new(), ending).success()?;
+        Ok(list?.items)
     }
 }
 
@@ -83,15 +100,15 @@ pub fn call_within(
     timeout: Duration,
     limit: u64,
 ) -> Result<Answer, Error> {
-    let mut child = Child::start(
+    let mut child = start(what, command, timeout)?;
+    let (stdout, ending) = child.output(limit)?;
+    Ok(Answer::new(&child, stdout, ending))
+}
+
+fn start(what: &str, command: &duct::Expression, timeout: Duration) -> io::Result<Child> {
+    Child::start(
         &format!("kubectl {what}"),
         &command.stderr_capture(),
         timeout,
-    )?;
-    let (stdout, ending) = child.output(limit)?;
-    Ok(Answer {
-        stdout,
-        stderr: String::from_utf8_lossy(child.stderr()).into_owned(),
-        ending,
-    })
+    )
 }

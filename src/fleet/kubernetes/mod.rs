@@ -23,7 +23,6 @@ pub use self::jobs::stop;
 use self::kubectl::Kubectl;
 pub use self::payload::{CheckCommand, Input};
 use crate::base::console::progress;
-use crate::base::hostlist::MAX_NODES;
 
 pub struct Launch {
     pub selector: Option<String>,
@@ -72,9 +71,6 @@ impl<'a> Session<'a> {
         }
         if nodes.is_empty() {
             bail!("no node has the labels {selector}");
-        }
-        if nodes.len() > MAX_NODES {
-            bail!("there are more than {MAX_NODES} nodes, the limit for a fleet");
         }
         nodes.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(nodes)

@@ -14,6 +14,8 @@ use crate::topics::live::facts::port::{Gid, Port};
 
 const DEVICES: &str = "/sys/class/infiniband";
 const VERBS_DEVICES: &str = "/sys/class/infiniband_verbs";
+/// Each is compared with the others. Eight NICs with all their virtual functions have 1,024.
+const MAX_PORTS: usize = 4096;
 
 /// A port that cannot be read is listed too, with the cause.
 pub fn read(system: &System) -> Evidence<Vec<Port>> {
@@ -24,6 +26,10 @@ pub fn read(system: &System) -> Evidence<Vec<Port>> {
         // If they cannot be listed, reading the first says why.
         let numbers = system.numbered(&format!("{DEVICES}/{device}/ports"));
         for number in numbers.unwrap_or_else(|_| vec![1]) {
+            if ports.len() == MAX_PORTS {
+                let cause = format!("it has more than {MAX_PORTS} ports");
+                return Err(Unreadable::new(DEVICES, cause));
+            }
             let mut port = identify(system, device, number);
             port.unreadable = read_link(system, &mut port).err();
             ports.push(port);
