@@ -1,83 +1,162 @@
-use std::collections::BTreeSet;
+//! Each command in the manual is run, here or by another test, or says what it needs.
+
 use std::fs;
 
+use itertools::Itertools;
+use regex::{Regex, regex};
+
+use crate::listing::{Command, commands, in_page};
+use crate::reader::Reader;
 use crate::stored;
 use crate::support::run::BINARY;
-use crate::support::{Root, Run, repository, shell_blocks};
+use crate::support::{Run, repository};
 
-/// Makes the files that the commands name. A target is told by its content, so a directory can be
-/// `image.vhd`.
-const FILES: &str = r#"
-    mkdir ofed inbox pinned floating reports scripts && ln -s root image.vhd && ln -s root base-image.vhd && ln -s root image
-    for name in good.img next.img old.vhd new.vhd ofed.root inbox.root trainer; do ln -s root $name; done
-    for name in ofed inbox; do echo '{"schema": 1}' >bom-$name.json; done
-    ln -s "$BOMS" boms
-    umoci init --layout trainer.tar && umoci new --image trainer.tar:v1 && umoci insert --image trainer.tar:v1 root /
-    echo '{"schema": 1}' >bom.json && echo 'echo root' >scripts/image && chmod +x scripts/image
-    "$IMGVET" check root --output report.json >/dev/null
-    for copy in ofed inbox ofed-1 inbox-1 ofed/1 inbox/1 pinned/1 floating/1 reports/1; do cp report.json $copy.json; done
-    for copy in ofed inbox; do cp "$NCCL_LOG" $copy-nccl.log; done
-    mkdir -p .local/share/bash-completion/completions"#;
+/// The words on a command's line that tell a reader what it takes.
+const MARKS: [&str; 3] = ["needs hardware", "needs a cluster", "on the machine itself"];
 
-/// Runs each command with no network. One that needs a node's hardware, a guest or a cluster
-/// is only parsed.
-fn run_all<'a>(commands: impl Iterator<Item = &'a str>) -> usize {
-    let root = Root::gpu();
-    let directory = root.path().parent().unwrap().to_owned();
-    let shell = |script: String| {
-        let command = duct::cmd!("unshare", "--net", "bash", "-ec", script)
-            .dir(&directory)
-            .env("HOME", &directory);
-        let command = command
-            .env("IMGVET", BINARY)
-            .env("BOMS", repository().join("boms"))
-            .env("GITHUB_STEP_SUMMARY", "summary.md");
-        Run::of(command.env(
-            "NCCL_LOG",
-            repository().join("tests/fuzz/seeds/log/nccl.txt"),
-        ))
-    };
-    assert_eq!(shell(FILES.into()).code, 0);
-    let run = |line: &str| {
-        let arguments = line
-            .split_once("imgvet ")
-            .unwrap()
-            .1
-            .replace("/mnt/image", "image")
-            .replace(" -- ", " --help -- ");
-        let is_live = ["bench", "check --", "fleet --kubernetes"]
-            .iter()
-            .any(|start| arguments.starts_with(start));
-        let is_parsed_only = is_live || arguments.contains("--boot");
-        let help = if is_parsed_only { "--help" } else { "" };
-        let run = shell(format!(
-            "run() {{ \"$IMGVET\" \"$@\" {help} || exit $(($? == 2)); }}; run {arguments}"
-        ));
-        assert_eq!(run.code, 0, "{line}\n{}\n{}", run.stdout, run.stderr);
-    };
-    commands.map(run).count()
+/// A pattern of commands, the file of the test that runs them, and the words by which it does.
+#[rustfmt::skip]
+const ELSEWHERE: &[(&str, &str, &str)] = &[
+    ("^imgvet check .*--boot-log",    "tests/boot/passes.rs",         r#""--boot-log""#),
+    ("^imgvet check .*--boot",        "tests/boot/passes.rs",         r#""--boot""#),
+    ("^imgvet bench rdma --soft-roce", "tests/live/guests/one-host.sh", "bench rdma --soft-roce"),
+    ("^imgvet bench gpu --full$",     "tests/live/gpu.rs",            "bench gpu --full"),
+    ("^(sudo apt-get|cargo install) ", "tests/pipelines/release.rs",  r#"install_block("docs/install.md")"#),
+    ("^scripts/release",              "tests/pipelines/release.rs",   r#""scripts/release""#),
+    ("^sudo dpkg -i ",                "tests/pipelines/release.rs",   "dpkg --install"),
+    ("^sudo tar -xf ",                "tests/pipelines/release.rs",   "--strip-components=1"),
+    ("^sha256sum --check ",           "tests/pipelines/release.rs",   "sha256sum --check"),
+    ("^scripts/image ",               "tests/support/mod.rs",         r#""scripts/image""#),
+    ("^scripts/disk( |$)",            "tests/boot/disk.rs",           r#""scripts/disk""#),
+    ("^scripts/guest( |$)",           "tests/live/guest.rs",          r#""scripts/guest""#),
+    ("^scripts/cluster( |$)",         "tests/pipelines/cluster.rs",   r#""scripts/cluster""#),
+    ("^dkms autoinstall ",            "tests/image/fixes.rs",         r#"follow("fail dkms.build"#),
+    ("^dkms install ",                "tests/image/fixes.rs",         r#"follow("fail dkms.install"#),
+    ("^depmod ",                      "tests/image/fixes.rs",         r#"follow("fail modules.index"#),
+    ("^rdma link add ",               "tests/pipelines/slurm_node.sh", "rdma link add"),
+    ("^cargo test --lib simulation ", "src/compare/simulation.rs",    "#[test]"),
+];
+
+/// Each benchmark that needs no guest, and its shortest run.
+#[rustfmt::skip]
+const BENCHMARKS: &[(&str, &str)] = &[
+    ("scripts/bench/container",    "ROUNDS=1 scripts/bench/container debian12-verbs"),
+    ("scripts/bench/disk",         "ROUNDS=1 scripts/bench/disk debian13"),
+    ("scripts/bench/fleet",        "scripts/bench/fleet 50"),
+    ("scripts/bench/image",        "scripts/bench/image"),
+    ("scripts/bench/logs",         "scripts/bench/logs"),
+    ("scripts/bench/packages",     "scripts/bench/packages 10"),
+    ("PAIRS=0 scripts/bench/rdma", "PAIRS=0 scripts/bench/rdma"),
+];
+
+/// No test runs these. Each builds imgvet again or boots guest after guest, or is the suite itself.
+const BY_HAND: [&str; 9] = [
+    "scripts/bench/boot",
+    "scripts/bench/gpu",
+    "scripts/bench/rdma",
+    "scripts/bench/scale",
+    "scripts/demo",
+    "scripts/experiment",
+    "scripts/fuzz",
+    "scripts/mutants",
+    "scripts/test",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Way {
+    RunHere,
+    RunElsewhere,
+    Benchmark,
+    Marked,
+    /// Only a subcommand's name.
+    Named,
+    ByHand,
+}
+
+fn way(Command { text, line }: &Command) -> Way {
+    let mut elsewhere = ELSEWHERE.iter().map(|row| Regex::new(row.0).unwrap());
+    if MARKS.iter().any(|mark| line.contains(mark)) {
+        Way::Marked
+    } else if regex!("^imgvet (bench( rdma| gpu)?|[a-z]+)$").is_match(text) && line != text {
+        Way::Named
+    } else if elsewhere.any(|pattern| pattern.is_match(text)) {
+        Way::RunElsewhere
+    } else if BENCHMARKS.iter().any(|(name, _)| text.contains(name)) {
+        Way::Benchmark
+    } else if text.split(' ').any(|word| BY_HAND.contains(&word)) {
+        Way::ByHand
+    } else {
+        Way::RunHere
+    }
+}
+
+fn faults(commands: &[Command]) -> Vec<String> {
+    let reader = Reader::with_files();
+    let results = commands.iter().map(|command| match way(command) {
+        Way::RunHere => reader.run(&command.text),
+        _ => reader.parse(&command.text),
+    });
+    results.filter_map(Result::err).collect()
+}
+
+/// `--nocapture` lists them.
+#[test]
+fn each_command_is_run_or_marked() {
+    let commands = commands();
+    for (way, text) in commands.iter().map(|it| (way(it), &it.text)).sorted() {
+        println!("{way:?}\t{text}");
+    }
+    assert!(commands.len() > 100);
+    let faults = faults(&commands);
+    assert!(faults.is_empty(), "{}", faults.join("\n\n"));
 }
 
 #[test]
-fn the_manuals_commands_run() {
-    let pages = fs::read_dir(repository().join("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let pages = pages
-        .filter(|path| path.extension().is_some_and(|it| it == "md"))
-        .chain([repository().join("README.md")]);
-    let text: String = BTreeSet::from_iter(pages)
-        .iter()
-        .map(|path| fs::read_to_string(path).unwrap())
-        .collect();
-    let commands = shell_blocks(&text)
-        .flat_map(str::lines)
-        .filter(|line| line.split('#').next().unwrap().contains("imgvet "));
-    let ours = commands.filter(|line| !line.contains("cargo ") && !line.starts_with("kubectl "));
-    assert!(run_all(ours) > 25);
+fn a_command_that_is_neither_run_nor_marked_is_a_fault() {
+    let page = "`scripts/new-tool` `imgvet verify`\n```sh\n\
+        imgvet check --profile hgx-b200\n\
+        imgvet bench rdma --op read\n\
+        imgvet bench rdma --no-such-flag  # needs hardware\n\
+        imgvet fleet --kubernetes reports -- --no-such-flag  # needs a cluster\n\
+        imgvet check no-such.vhd\n\
+        no-such-program\n```";
+    let commands = in_page(page);
+    let faults = faults(&commands);
+    assert_eq!((commands.len(), faults.len()), (8, 8), "{faults:#?}");
+}
+
+#[test]
+fn the_other_tests_still_run_their_commands() {
+    for (_, file, words) in ELSEWHERE {
+        let test = fs::read_to_string(repository().join(file)).unwrap();
+        assert!(test.contains(words), "{file} has lost {words}");
+    }
+}
+
+/// Each script checks its own results. Its times mean nothing here.
+#[test]
+#[ignore = "runs the benchmarks on real images"]
+fn the_benchmarks_run() {
+    for (_, script) in BENCHMARKS {
+        let shell = duct::cmd!("bash", "-c", script).dir(repository());
+        let run = Run::of(shell.env("IMGVET", BINARY));
+        assert_eq!(run.code, 0, "{script}\n{}{}", run.stdout, run.stderr);
+        assert!(run.stdout.contains(char::is_numeric), "{script}");
+    }
 }
 
 #[test]
 fn the_first_releases_commands_still_run() {
-    assert!(run_all(fs::read_to_string(stored("commands.txt")).unwrap().lines()) > 25);
+    let reader = Reader::with_files();
+    let commands = fs::read_to_string(stored("commands.txt")).unwrap();
+    assert!(commands.lines().count() > 25);
+    for command in commands.lines() {
+        let needs_hardware = regex!("^imgvet (bench|check --)").is_match(command);
+        let result = if needs_hardware {
+            reader.parse(command)
+        } else {
+            reader.run(command)
+        };
+        assert_eq!(result, Ok(()));
+    }
 }

@@ -6,7 +6,9 @@ pub mod support;
 
 mod commands;
 mod layers;
+mod listing;
 mod pages;
+mod reader;
 mod released;
 mod saved;
 
