@@ -71,8 +71,10 @@ pub fn in_place_of(check: &Check, context: &Context) -> Option<Finding> {
     if let Some(capability) = required.find(|it| it.check() == check.id) {
         return Some(without_host(capability));
     }
-    let is_for_hosts = matches!(check.needs, Need::Drivers | Need::DriversIfAny)
-        || matches!(check.id.area(), "kernel" | "disk" | "gpu");
+    let is_for_hosts = matches!(
+        check.needs,
+        Need::PackageFiles | Need::Drivers | Need::DriversIfAny
+    ) || matches!(check.id.area(), "kernel" | "disk" | "gpu");
     if !is_for_hosts || check.id == CheckId::RdmaStack {
         return None;
     }

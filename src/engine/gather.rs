@@ -13,7 +13,7 @@ use crate::base::{Evidence, document};
 use crate::image::{Image, prefetch};
 use crate::policy::bom::Bom;
 use crate::policy::{Policy, agentbaker};
-use crate::report::{CheckId, InputFile, Stage, TargetKind};
+use crate::report::{InputFile, Stage, TargetKind};
 use crate::topics::drivers::facts::Drivers;
 use crate::topics::facts::Facts;
 use crate::topics::live::Peer;
@@ -153,7 +153,7 @@ fn read_files(target: &Target, policy: &Policy, selection: &Selection) -> Facts 
     let needs_drivers = selection.judges_logs || driver_needs.iter().any(|it| selection.needs(*it));
     let wants_drivers = needs_drivers && target.kind != TargetKind::Container;
     let wants_repos = selection.needs(Need::Repos) || selection.needs(Need::PlannedRepos);
-    let wants_files = selection.has(CheckId::PackagesFiles) && target.kind != TargetKind::Container;
+    let wants_files = selection.needs(Need::PackageFiles) && target.kind != TargetKind::Container;
     let (stack, (repos, package_files)) = in_parallel(
         || wants_drivers.then(|| driver_stack(image, policy, &facts)),
         || {

@@ -64,6 +64,8 @@ pub enum Need {
     Waivers,
     /// The disk, the OS, the packages and the list of kernels, which every run on an image reads.
     Inventory,
+    /// The files that packages list.
+    PackageFiles,
     /// Repositories, their keys and the package manager's settings.
     Repos,
     /// The same, for a check that `lint --online` also runs on the repositories that a build will
@@ -100,7 +102,7 @@ impl Need {
             Bom | Profile | Waivers | Inventory | Repos | PlannedRepos | Drivers | DriversIfAny => {
                 Some(Stage::Image)
             }
-            Containers => Some(Stage::Image),
+            PackageFiles | Containers => Some(Stage::Image),
             Boot => Some(Stage::Boot),
             Device | Tcpx | Workload => Some(Stage::Device),
             Bandwidth | NcclTests | BenchLogs => Some(Stage::Bandwidth),
@@ -113,12 +115,13 @@ impl Need {
         use Need::*;
         matches!(
             self,
-            Inventory | Repos | PlannedRepos | Drivers | DriversIfAny | Containers
+            Inventory | PackageFiles | Repos | PlannedRepos | Drivers | DriversIfAny | Containers
         )
     }
 
     /// Whether it takes the image's files, which a list of packages does not have.
     pub fn takes_files(self) -> bool {
-        matches!(self, Self::Repos | Self::PlannedRepos | Self::Drivers)
+        use Need::*;
+        matches!(self, PackageFiles | Repos | PlannedRepos | Drivers)
     }
 }

@@ -61,3 +61,13 @@ fn a_url_in_it_has_no_secret() {
 fn a_level_that_does_not_exist_is_an_error() {
     logged("loud", &["profiles"]).is_error("IMGVET_LOG is \"loud\"");
 }
+
+#[test]
+fn the_checks_of_packages_read_no_drivers() {
+    let root = Root::gpu();
+    let path = root.path().display().to_string();
+    for (only, is_read) in [("packages.*", false), ("modules.*", true)] {
+        let run = logged("debug", &["check", &path, "--only", only]);
+        assert_eq!(run.stderr.contains("reading drivers"), is_read, "{only}");
+    }
+}

@@ -14,7 +14,7 @@ use crate::topics::{Check, Context, Findings, Need};
 
 pub const CHECKS: &[Check] = &[Check {
     id: CheckId::PackagesFiles,
-    needs: Need::Drivers,
+    needs: Need::PackageFiles,
     summary: "The libraries, programs and modules of the GPU and RDMA packages exist",
     why: "A cleanup step can delete or empty a file and leave its package recorded as installed. \
           That fails if the BOM names the package, or if RDMA or GPUs are required and a job may \
