@@ -15,15 +15,16 @@ build() {
     cp usr/share/base-passwd/group.master etc/group
     echo 0123456789abcdef0123456789abcdef >etc/machine-id
 
-    mkdir -p initramfs/{dev,root}
+    mkdir -p initramfs/{dev,root,"lib/modules/$kernel"}
     cp usr/bin/busybox initramfs/
     {
         echo '#!/busybox sh'
         echo '/busybox mount -t devtmpfs dev /dev'
         for module in $(modprobe -C /dev/null -d . -S "$kernel" --show-depends -a nvme crc32c_generic ext4 |
             awk '$1 == "insmod" && !seen[$2]++ { print $2 }'); do
-            xz -dc "$module" >"initramfs/$(basename "$module" .xz)"
-            echo "/busybox insmod /$(basename "$module" .xz)"
+            unpacked=/lib/modules/$kernel/$(basename "$module" .xz)
+            xz -dc "$module" >"initramfs$unpacked"
+            echo "/busybox insmod $unpacked"
         done
         echo 'until /busybox mount -t ext4 /dev/nvme?n1p2 /root; do /busybox sleep 1; done'
         echo 'exec /busybox switch_root /root /sbin/init'
