@@ -26,6 +26,7 @@ const ELSEWHERE: &[(&str, &str, &str)] = &[
     ("^sudo dpkg -i ",                "tests/pipelines/release.rs",   "dpkg --install"),
     ("^sudo tar -xf ",                "tests/pipelines/release.rs",   "--strip-components=1"),
     ("^sha256sum --check ",           "tests/pipelines/release.rs",   "sha256sum --check"),
+    ("^scripts/test( --full)?$",      ".ci/run",                      "scripts/test"),
     ("^scripts/image ",               "tests/support/mod.rs",         r#""scripts/image""#),
     ("^scripts/disk( |$)",            "tests/boot/disk.rs",           r#""scripts/disk""#),
     ("^scripts/guest( |$)",           "tests/live/guest.rs",          r#""scripts/guest""#),
@@ -37,40 +38,32 @@ const ELSEWHERE: &[(&str, &str, &str)] = &[
     ("^cargo test --lib simulation ", "src/compare/simulation.rs",    "#[test]"),
 ];
 
-/// Each benchmark that needs no guest, and its shortest run.
+/// Each script that takes minutes, and its shortest run.
 #[rustfmt::skip]
-const BENCHMARKS: &[(&str, &str)] = &[
-    ("scripts/bench/container",    "ROUNDS=1 scripts/bench/container debian12-verbs"),
-    ("scripts/bench/disk",         "ROUNDS=1 scripts/bench/disk debian13"),
-    ("scripts/bench/fleet",        "scripts/bench/fleet 50"),
-    ("scripts/bench/image",        "scripts/bench/image"),
-    ("scripts/bench/logs",         "scripts/bench/logs"),
-    ("scripts/bench/packages",     "scripts/bench/packages 10"),
-    ("PAIRS=0 scripts/bench/rdma", "PAIRS=0 scripts/bench/rdma"),
-];
-
-/// No test runs these. Each builds imgvet again or boots guest after guest, or is the suite itself.
-const BY_HAND: [&str; 9] = [
-    "scripts/bench/boot",
-    "scripts/bench/gpu",
-    "scripts/bench/rdma",
-    "scripts/bench/scale",
-    "scripts/demo",
-    "scripts/experiment",
-    "scripts/fuzz",
-    "scripts/mutants",
-    "scripts/test",
+const SLOW: &[(&str, &str)] = &[
+    ("scripts/bench/boot",      "ROUNDS=1 scripts/bench/boot"),
+    ("scripts/bench/container", "ROUNDS=1 scripts/bench/container debian12-verbs"),
+    ("scripts/bench/disk",      "ROUNDS=1 scripts/bench/disk debian13"),
+    ("scripts/bench/fleet",     "scripts/bench/fleet 50"),
+    ("scripts/bench/image",     "scripts/bench/image"),
+    ("scripts/bench/logs",      "scripts/bench/logs"),
+    ("scripts/bench/packages",  "scripts/bench/packages 10"),
+    ("scripts/bench/rdma",      "PAIRS=1 CASES='write 65536' scripts/bench/rdma"),
+    ("scripts/bench/scale",     "scripts/bench/scale sources:2"),
+    ("scripts/demo",            "scripts/demo"),
+    ("scripts/experiment",      r#"scripts/experiment "$SCRATCH/results" 1"#),
+    ("scripts/fuzz",            "scripts/fuzz 1 2>&1"),
+    ("scripts/mutants",         "scripts/mutants --list"),
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Way {
     RunHere,
     RunElsewhere,
-    Benchmark,
+    Slow,
     Marked,
     /// Only a subcommand's name.
     Named,
-    ByHand,
 }
 
 fn way(Command { text, line }: &Command) -> Way {
@@ -81,10 +74,8 @@ fn way(Command { text, line }: &Command) -> Way {
         Way::Named
     } else if elsewhere.any(|pattern| pattern.is_match(text)) {
         Way::RunElsewhere
-    } else if BENCHMARKS.iter().any(|(name, _)| text.contains(name)) {
-        Way::Benchmark
-    } else if text.split(' ').any(|word| BY_HAND.contains(&word)) {
-        Way::ByHand
+    } else if SLOW.iter().any(|(name, _)| text.contains(name)) {
+        Way::Slow
     } else {
         Way::RunHere
     }
@@ -135,11 +126,12 @@ fn the_other_tests_still_run_their_commands() {
 
 /// Each script checks its own results. Its times mean nothing here.
 #[test]
-#[ignore = "runs the benchmarks on real images"]
-fn the_benchmarks_run() {
-    for (_, script) in BENCHMARKS {
+#[ignore = "runs the benchmarks, the demo and the fuzzer"]
+fn the_slow_scripts_run() {
+    let scratch = tempfile::tempdir().unwrap();
+    for (_, script) in SLOW {
         let shell = duct::cmd!("bash", "-c", script).dir(repository());
-        let run = Run::of(shell.env("IMGVET", BINARY));
+        let run = Run::of(shell.env("IMGVET", BINARY).env("SCRATCH", scratch.path()));
         assert_eq!(run.code, 0, "{script}\n{}{}", run.stdout, run.stderr);
         assert!(run.stdout.contains(char::is_numeric), "{script}");
     }
