@@ -7,7 +7,7 @@ const FILE: &str = "/boot/initrd.img-6.14.0-1003-azure-nvidia";
 
 /// Adds an archive of these paths of the root to the initramfs, which the kernel unpacks over what
 /// is before it.
-fn append<'a>(root: &'a Root, paths: &str) -> &'a Root {
+pub fn append<'a>(root: &'a Root, paths: &str) -> &'a Root {
     let script = format!("find {paths} | cpio --quiet -o -H newc | gzip >>.{FILE}");
     duct::cmd!("sh", "-c", script)
         .dir(root.path())

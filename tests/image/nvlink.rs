@@ -107,6 +107,21 @@ fn an_option_may_switch_nvlink_off_only_where_there_is_none() {
 }
 
 #[test]
+fn the_option_still_counts_in_an_initramfs_that_holds_the_driver() {
+    const RULE: &str = "/etc/modprobe.d/one.conf";
+    let root = Root::gpu();
+    root.add_fabric_manager()
+        .write(RULE, "options nvidia NVreg_NvLinkDisable=1\n")
+        .initramfs()
+        .remove(RULE);
+    root.check_for(H100, &[]).has_only(&[]);
+    crate::initramfs::append(&root, "usr/lib/modules -name 'nvidia.ko*'")
+        .check_for(H100, &[])
+        .has_only(&["fail gpu.nvlink nvidia"])
+        .says("update-initramfs");
+}
+
+#[test]
 fn a_script_may_start_fabric_manager_or_make_the_channel() {
     let root = Root::gpu();
     root.add_fabric_manager()

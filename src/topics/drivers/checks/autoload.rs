@@ -13,7 +13,7 @@ use crate::topics::drivers::facts::boot_modules;
 use crate::topics::drivers::facts::modprobe::{Modprobe, Rule, Verb};
 use crate::topics::drivers::facts::module::{Module, canonical, name_of_file};
 use crate::topics::drivers::facts::tree::Indexed;
-use crate::topics::startup::facts::boot::{Autoload, setting, values};
+use crate::topics::startup::facts::boot::{Autoload, Initramfs, setting, values};
 use crate::topics::{Check, Context, Findings, Need};
 
 pub const CHECKS: &[Check] = &[
@@ -163,6 +163,13 @@ impl Scope<'_> {
         });
         by_entry.collect()
     }
+
+    /// The initramfs if it holds the module, which it then loads by its own modprobe.d.
+    pub fn initramfs_with(&self, module: &Module) -> Evidence<Option<&Initramfs>> {
+        let file = name_of_file(&module.path).unwrap_or_default();
+        let initramfs = self.startup.initramfs.as_ref()?.as_ref();
+        Ok(initramfs.filter(|it| it.names.contains(&file)))
+    }
 }
 
 fn last_value(options: &[String], key: &str) -> Option<String> {
@@ -257,9 +264,8 @@ pub fn option(scope: &Scope, name: &str, wanted: &str) -> Evidence<Finding> {
             return Ok(option_failure(scope, wanted, message).found(format!("{key}={given}")));
         }
     }
-    if let Some(initramfs) = scope.startup.initramfs.as_ref()?
-        && let Some(module) = found.module()
-        && name_of_file(&module.path).is_some_and(|file| initramfs.names.contains(&file))
+    if let Some(module) = found.module()
+        && let Some(initramfs) = scope.initramfs_with(module)?
     {
         let early = scope.option_values(&initramfs.modprobe, name, Some(module), key);
         if early.iter().any(|given| given.as_deref() != Some(value)) {

@@ -11,7 +11,8 @@ use crate::topics::drivers::checks::{nvidia, or_unknown};
 use crate::topics::drivers::facts::NVIDIA;
 use crate::topics::drivers::facts::gpu::{IMEX_CHANNELS, NVLSM};
 use crate::topics::drivers::facts::library::{DAEMONS, Daemon, FABRIC_MANAGER, IMEX, LD_CACHE};
-use crate::topics::drivers::facts::modprobe::Verb;
+use crate::topics::drivers::facts::modprobe::{Modprobe, Verb};
+use crate::topics::drivers::facts::module::Module;
 use crate::topics::startup::facts::starts::{Cause, Starts};
 use crate::topics::{Check, Context, Findings, Need};
 
@@ -106,7 +107,6 @@ fn unless_no_driver(context: &Context, mut failure: Finding) -> Finding {
 }
 
 fn is_left_on(context: &Context) -> Findings {
-    const KEY: &str = "NVreg_NvLinkDisable";
     let nvlink = context.policy.profile.gpus.nvlink;
     if nvlink.is_none_or(|it| it == Nvlink::None) {
         return Ok(Vec::new());
@@ -118,16 +118,26 @@ fn is_left_on(context: &Context) -> Findings {
         return Ok(Vec::new());
     };
     scope.require_arguments()?;
-    let values = scope.option_values(scope.modprobe, NVIDIA, Some(module), KEY);
-    let Some(value) = values.iter().flatten().find(|value| *value != "0") else {
-        return Ok(vec![Finding::pass(NVIDIA, "nothing switches NVLink off")]);
-    };
-    let rules = scope.modprobe.mentioning(Verb::Options, KEY);
+    if let Some(failure) = switched_off(&scope, scope.modprobe, module) {
+        return Ok(vec![failure]);
+    }
+    if let Some(initramfs) = scope.initramfs_with(module)?
+        && let Some(failure) = switched_off(&scope, &initramfs.modprobe, module)
+    {
+        return Ok(vec![failure.fix(scope.rebuild_initramfs())]);
+    }
+    Ok(vec![Finding::pass(NVIDIA, "nothing switches NVLink off")])
+}
+
+fn switched_off(scope: &Scope, modprobe: &Modprobe, module: &Module) -> Option<Finding> {
+    const KEY: &str = "NVreg_NvLinkDisable";
+    let values = scope.option_values(modprobe, NVIDIA, Some(module), KEY);
+    let value = values.iter().flatten().find(|value| *value != "0")?;
+    let rules = modprobe.mentioning(Verb::Options, KEY);
     let failure = Finding::fail(NVIDIA, format!("{KEY}={value} switches NVLink off"))
         .expected(format!("{KEY}=0"))
-        .found(format!("{KEY}={value}"))
-        .evidence_from(rules.map(|rule| &rule.place));
-    Ok(vec![failure])
+        .found(format!("{KEY}={value}"));
+    Some(failure.evidence_from(rules.map(|rule| &rule.place)))
 }
 
 fn fabric_manager(context: &Context) -> Findings {
