@@ -8,6 +8,7 @@ use crate::support::{Root, Run};
 const CONFIG: &str = "/etc/containerd/config.toml";
 const DROP_IN: &str = "/etc/containerd/conf.d/nvidia.toml";
 const DAEMON_JSON: &str = "/etc/docker/daemon.json";
+const TOOLKIT: &str = "/etc/nvidia-container-runtime/config.toml";
 const IMPORTS: &str = "imports = [\"/etc/containerd/conf.d/*.toml\"]\n";
 const V2: &str = "io.containerd.grpc.v1.cri";
 const V3: &str = "io.containerd.cri.v1.runtime";
@@ -339,7 +340,6 @@ fn docker_has_cdi_by_its_release_its_file_and_its_flags() {
 
 #[test]
 fn the_toolkits_parts_must_agree() {
-    const TOOLKIT: &str = "/etc/nvidia-container-runtime/config.toml";
     const PROGRAMS: &[&str] = &["fail runtime.toolkit programs"];
     let root = node("1.7.27");
     root.write(CONFIG, format!("version = 2\n{}", nvidia(V2)));
@@ -364,6 +364,32 @@ fn the_toolkits_parts_must_agree() {
         requiring(root.package("libnvidia-container1", version), "containerd")
             .has_only(&[&format!("{status} runtime.toolkit version")]);
     }
+}
+
+#[test]
+fn a_toolkit_in_cdi_mode_needs_a_spec() {
+    const MODE: &str = "[nvidia-container-runtime]\nmode = \"cdi\"\n";
+    const AUTOMATIC: &str = "modes.cdi.default-kind = \"runtime.nvidia.com/gpu\"\n";
+    const SPEC: &str = "/etc/cdi/nvidia.yaml";
+    let root = node("1.7.27");
+    root.write(CONFIG, format!("version = 2\n{}", nvidia(V2)));
+    requiring(
+        root.write(TOOLKIT, [MODE, AUTOMATIC].concat()),
+        "containerd",
+    )
+    .has_only(&[]);
+    requiring(root.write(TOOLKIT, MODE), "containerd")
+        .has_only(NO_GPU)
+        .says("unresolvable CDI devices");
+    let spec = "kind: nvidia.com/gpu\ndevices: [{name: all}]\n\
+                containerEdits: {mounts: [{hostPath: /usr/bin/nvidia-smi2}]}\n";
+    requiring(root.write(SPEC, spec), "containerd")
+        .has_only(&["fail runtime.cdi /etc/cdi/nvidia.yaml"]);
+    requiring(root.program("/usr/bin/nvidia-smi2"), "containerd").has_only(&[]);
+
+    let root = Root::gpu();
+    root.add_toolkit().write(TOOLKIT, MODE);
+    docker_with(&root, "", "{}").has_only(&["fail runtime.gpu docker"]);
 }
 
 #[test]

@@ -57,6 +57,9 @@ pub struct Program {
 pub struct Toolkit {
     /// Whether nvidia-container-runtime-hook is there, which docker's `--gpus` runs.
     pub has_hook: bool,
+    /// Whether its `mode` is `cdi`. Its runtime then takes GPUs from a spec alone, and its hook
+    /// refuses to run.
+    pub needs_spec: bool,
     /// What its parts run in turn.
     pub needs: Result<Vec<Program>, Rejected>,
 }
@@ -66,6 +69,15 @@ pub struct Spec {
     pub path: String,
     /// The host's files that it mounts or runs, and whether each is there.
     pub files: Result<BTreeMap<String, bool>, Rejected>,
+}
+
+impl Runtime {
+    /// Whether the toolkit's mode leaves an engine a way to the GPU, but only with a CDI spec.
+    pub fn has_only_cdi(&self, config: &Config) -> Evidence<bool> {
+        let toolkit = self.toolkit.as_ref()?.as_ref();
+        Ok(toolkit.is_some_and(|it| it.needs_spec)
+            && (config.has_cdi || config.nvidia_runtime().is_some()))
+    }
 }
 
 impl Rejected {

@@ -5,7 +5,7 @@ use crate::base::Evidence;
 use crate::base::text::list;
 use crate::policy::bom::Engine;
 use crate::report::{CheckId, Finding};
-use crate::topics::runtime::facts::{Config, Installed};
+use crate::topics::runtime::facts::{Config, Installed, TOOLKIT_CONFIG};
 use crate::topics::startup::facts::starts::Command;
 use crate::topics::{Check, Context, Findings, Need};
 
@@ -196,6 +196,15 @@ fn gpu(subject: &Subject) -> Evidence<Option<Finding>> {
         let message = "it has no way to the GPU yet: the driver's installer must configure one";
         return Ok(Some(Finding::skip(engine, message)));
     }
+    if context.runtime()?.has_only_cdi(config)? {
+        let message = format!(
+            "{engine} cannot give a container a GPU: the toolkit's mode is \"cdi\" and there is no \
+             spec, so it will fail with \"unresolvable CDI devices\""
+        );
+        let fault = subject.fault(message).evidence(TOOLKIT_CONFIG);
+        let fix = "run `nvidia-ctk cdi generate` at each boot, or set the mode to \"auto\"";
+        return Ok(Some(fault.fix(fix)));
+    }
     let cdi = if config.has_cdi {
         "there is no CDI spec"
     } else {
@@ -226,6 +235,9 @@ fn gpu(subject: &Subject) -> Evidence<Option<Finding>> {
 fn way_to_gpu(subject: &Subject, path: &str, config: &Config) -> Evidence<Option<String>> {
     let context = subject.context;
     let runtime = context.runtime()?;
+    if runtime.has_only_cdi(config)? {
+        return way_by_cdi(context);
+    }
     if let Some(name) = config.nvidia_runtime() {
         let which = if *name == config.default_runtime {
             "the default"
@@ -234,33 +246,30 @@ fn way_to_gpu(subject: &Subject, path: &str, config: &Config) -> Evidence<Option
         };
         return Ok(Some(format!("through the runtime {name:?} ({which})")));
     }
-    if subject.engine == Engine::Docker
-        && runtime
-            .toolkit
-            .as_ref()?
-            .as_ref()
-            .is_some_and(|it| it.has_hook)
-    {
+    let toolkit = runtime.toolkit.as_ref()?.as_ref();
+    if subject.engine == Engine::Docker && toolkit.is_some_and(|it| it.has_hook && !it.needs_spec) {
         return Ok(Some("through the toolkit's hook, with `--gpus`".into()));
     }
-    if config.has_cdi {
-        if let Some(spec) = runtime.specs.as_ref()?.first() {
-            return Ok(Some(format!("through CDI, with {}", spec.path)));
-        }
-        if let Some(command) = spec_generator(context)? {
-            return Ok(Some(format!(
-                "through CDI, with a spec that is made by {}",
-                command.cause
-            )));
-        }
+    if config.has_cdi
+        && let Some(way) = way_by_cdi(context)?
+    {
+        return Ok(Some(way));
     }
-    if runtime.toolkit.as_ref()?.is_none() {
+    if toolkit.is_none() {
         return Ok(None);
     }
     let command = context
         .starts()?
         .command(|it| configures(it, subject.engine))?;
     Ok(command.map(|it| format!("{path} is configured at boot by {}", it.cause)))
+}
+
+fn way_by_cdi(context: &Context) -> Evidence<Option<String>> {
+    if let Some(spec) = context.runtime()?.specs.as_ref()?.first() {
+        return Ok(Some(format!("through CDI, with {}", spec.path)));
+    }
+    let generator = spec_generator(context)?;
+    Ok(generator.map(|it| format!("through CDI, with a spec that is made by {}", it.cause)))
 }
 
 /// `nvidia-ctk runtime configure`, which is for docker unless it is told otherwise.

@@ -218,7 +218,10 @@ fn is_relied_on(context: &Context) -> Evidence<bool> {
         if context.policy.bom.containers.runtime == Some(*engine)
             && let Some(installed) = installed.as_ref()?
         {
-            return Ok(installed.config.as_ref().is_ok_and(|config| config.has_cdi));
+            let Ok(config) = &installed.config else {
+                return Ok(false);
+            };
+            return Ok(config.has_cdi || context.runtime()?.has_only_cdi(config)?);
         }
     }
     Ok(false)

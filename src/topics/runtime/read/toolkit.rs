@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Fault, MAX_CONFIG, parse_toml, program, verdict};
+use super::{MAX_CONFIG, parse_toml, program};
 use crate::base::Evidence;
 use crate::image::Image;
 use crate::topics::runtime::facts::{Program, TOOLKIT_CONFIG, Toolkit};
@@ -11,6 +11,8 @@ const RUNTIME: &str = "nvidia-container-runtime";
 const HOOK: &str = "nvidia-container-runtime-hook";
 const CLI: &str = "nvidia-container-cli";
 const CTK: &str = "nvidia-ctk";
+/// For devices of this kind, the runtime makes a spec as the container starts.
+const AUTOMATIC_KIND: &str = "runtime.nvidia.com/gpu";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -26,7 +28,20 @@ struct File {
 struct Part {
     path: String,
     mode: String,
+    modes: Modes,
     runtimes: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Modes {
+    cdi: Cdi,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Cdi {
+    default_kind: String,
 }
 
 impl Part {
@@ -45,15 +60,24 @@ pub fn read(image: &Image) -> Evidence<Option<Toolkit>> {
     if !has_runtime && !has_hook && !program(image, CTK)?.is_installed {
         return Ok(None);
     }
-    let needs = verdict(needs(image, has_runtime, has_hook))?;
-    Ok(Some(Toolkit { has_hook, needs }))
+    let text = image.read_text_up_to(TOOLKIT_CONFIG, MAX_CONFIG)?;
+    let file = parse_toml(TOOLKIT_CONFIG, &text.unwrap_or_default());
+    Ok(Some(Toolkit {
+        has_hook,
+        needs_spec: file.as_ref().is_ok_and(needs_spec),
+        needs: match file {
+            Ok(file) => Ok(needs(image, &file, has_runtime, has_hook)?),
+            Err(rejected) => Err(rejected),
+        },
+    }))
 }
 
-fn needs(image: &Image, has_runtime: bool, has_hook: bool) -> Result<Vec<Program>, Fault> {
-    let text = image
-        .read_text_up_to(TOOLKIT_CONFIG, MAX_CONFIG)?
-        .unwrap_or_default();
-    let file: File = parse_toml(TOOLKIT_CONFIG, &text)?;
+fn needs_spec(file: &File) -> bool {
+    let runtime = &file.nvidia_container_runtime;
+    runtime.mode == "cdi" && runtime.modes.cdi.default_kind != AUTOMATIC_KIND
+}
+
+fn needs(image: &Image, file: &File, has_runtime: bool, has_hook: bool) -> Evidence<Vec<Program>> {
     let runtime = &file.nvidia_container_runtime;
     let mut needs = Vec::new();
     // The base package alone has no hook, and is whole for CDI.
