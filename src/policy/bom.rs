@@ -211,6 +211,7 @@ impl Bom {
         document.require_compatible(SCHEMA)?;
         let mut bom: Self = document.read()?;
         bom.validate(&document)?;
+        bom.forbidden_packages = bom.forbidden_words().map(String::from).collect();
         waiver::validate(&mut bom.waivers, &document, "waivers/")?;
         for package in bom.packages.keys().cloned().collect_vec() {
             bom.record_place(&package, &document, &format!("packages/{package}"));
@@ -230,21 +231,23 @@ impl Bom {
         }
     }
 
+    /// No package's name has a space, so a string with one is several patterns.
+    fn forbidden_words(&self) -> impl Iterator<Item = &str> {
+        let written = self.forbidden_packages.iter();
+        written.flat_map(|text| text.split_whitespace())
+    }
+
     fn validate(&self, document: &Document) -> miette::Result<()> {
         for name in self.packages.keys() {
             require_package_name(document, &format!("packages/{name}"), name)?;
         }
-        if self.forbidden_packages.len() > MAX_FORBIDDEN {
+        if self.forbidden_words().count() > MAX_FORBIDDEN {
             let message = format!("there are more than {MAX_FORBIDDEN} patterns");
             return Err(document.reject("forbidden_packages", message));
         }
-        for (index, pattern) in self.forbidden_packages.iter().enumerate() {
-            let message = match pattern.split_whitespace().count() {
-                0 => "an empty pattern forbids nothing",
-                1 => continue,
-                _ => "a pattern with a space in it forbids nothing: give each its own string",
-            };
-            return Err(document.reject(&format!("forbidden_packages/{index}"), message));
+        if let Some(index) = self.forbidden_packages.iter().position(String::is_empty) {
+            let member = format!("forbidden_packages/{index}");
+            return Err(document.reject(&member, "an empty pattern forbids nothing"));
         }
         for (pattern, keys) in &self.sources.fingerprints {
             if keys.is_empty() || !keys.iter().all(|key| is_key_name(key)) {

@@ -200,13 +200,16 @@ fn a_manufacturer_in_other_letter_case_takes_the_same_branch_of_grub() {
 }
 
 #[test]
+fn spaces_separate_forbidden_patterns() {
+    Root::gpu()
+        .check_bom(json!({"forbidden_packages": ["doca-*  dpkg"]}))
+        .has_only(&["fail packages.forbidden dpkg"]);
+}
+
+#[test]
 fn what_could_pass_by_a_slip_of_case_or_spacing_names_the_slip() {
     let root = Root::gpu();
     for (bom, cause) in [
-        (
-            json!({"forbidden_packages": ["doca-* dpkg"]}),
-            "a space in it",
-        ),
         (
             json!({"files": {"/a": {"matches": ["^nvidia "]}}}),
             "write it as [ ]",
