@@ -3,6 +3,7 @@
 use std::fs;
 
 use memchr::memmem;
+use object::Object;
 use serde_json::json;
 
 use crate::of_kernel;
@@ -22,17 +23,22 @@ fn systemd(name: &str) -> String {
     format!("/usr/lib/systemd/boot/efi/{}", name.replace('*', arch))
 }
 
-/// The stub with these sections added.
+/// The stub with these sections added after its own.
 fn program(root: &Root, sections: &[(&str, Vec<u8>)]) -> Vec<u8> {
+    let stub = systemd("linux*.efi.stub");
+    let bytes = fs::read(&stub).unwrap();
+    let base = object::File::parse(&*bytes)
+        .unwrap()
+        .relative_address_base();
     let mut arguments = Vec::new();
-    for (index, (name, content)) in sections.iter().enumerate() {
-        let address = (index + 1) << 26;
+    for ((name, content), number) in sections.iter().zip(1..) {
+        let address = base + (number << 26);
         let file = root.beside(name, content);
         arguments.push(format!("--add-section={name}={file}"));
         arguments.push(format!("--change-section-vma={name}={address}"));
     }
     let output = root.beside("program", "");
-    arguments.extend([systemd("linux*.efi.stub"), output.clone()]);
+    arguments.extend([stub, output.clone()]);
     duct::cmd("objcopy", arguments).run().unwrap();
     fs::read(output).unwrap()
 }

@@ -12,7 +12,7 @@ fn what_rpm_installed_must_exist_and_its_ghosts_and_exclusions_need_not() {
         format!("librdmacm 51.0-1.el9|{library}|/usr/bin/rping|%ghost /usr/lib64/libghost.so.1");
     // Only a real installation records what was left out.
     sh(
-        r#"unshare --map-root-user rpm --root "$1" --dbpath /var/lib/rpm \
+        r#"rpm --root "$1" --dbpath /var/lib/rpm \
             -i --nodeps --ignorearch --excludepath /usr/bin "$2"/*.rpm"#,
         &[&alma.path(), &build(&[&package])],
     );
