@@ -142,6 +142,8 @@ fn the_first_releases_commands_still_run() {
     let reader = Reader::with_files();
     let commands = fs::read_to_string(stored("commands.txt")).unwrap();
     assert!(commands.lines().count() > 25);
+    let directory = "mkdir -p ~/.local/share/bash-completion/completions";
+    assert_eq!(reader.run(directory), Ok(()));
     for command in commands.lines() {
         let needs_hardware = regex!("^imgvet (bench|check --)").is_match(command);
         let result = if needs_hardware {

@@ -6,7 +6,7 @@ repo=$(dirname "$0")/../..
 # copies FILE NAME...
 copies() { for name in "${@:2}"; do ln -s "$PWD/$1" "$name"; done; }
 
-mkdir -p bin docs scripts target/debug ofed inbox pinned floating reports .local/share/bash-completion/completions
+mkdir -p bin docs scripts target/debug ofed inbox pinned floating reports
 copies root image ofed.root inbox.root trainer ROOT HOST
 tar -C root -czf root.tar.gz .
 mke2fs -q -t ext4 -d root DISK.raw 32M
