@@ -76,8 +76,10 @@ fn a_stub_peermem_still_fails_though_the_boot_cannot_load_it() {
 #[test]
 #[ignore = "builds NVIDIA's driver, and boots what is left of it"]
 fn a_driver_that_dkms_could_not_build_is_missing_at_boot_too() {
-    let run = Disk::of("debian13-nvidia", &[]).boot(&["--require", "dmabuf"]);
-    assert!(refused(&run).contains("nvidia"));
+    let disk = Disk::of("debian13-nvidia", &[]);
+    let profile = disk.profile(json!({"boot": {"modules": ["nvidia"]}}));
+    let run = disk.boot(&["--profile", &profile]);
+    assert_eq!(refused(&run), ["nvidia"].into());
     let failures = run.problems().into_iter();
     let failures = Vec::from_iter(failures.filter(|it| !it.starts_with("warn")));
     assert!(failures.len() == 1 && failures[0].starts_with("fail dkms.build"));
