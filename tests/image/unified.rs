@@ -161,7 +161,9 @@ fn an_image_that_is_cut_short_or_damaged_never_passes() {
     let whole = fs::read(root.at(&uki_path(KERNEL))).unwrap();
     let mut damaged = Vec::from([0, 100, 1000, whole.len() / 2].map(|end| whole[..end].to_vec()));
     let [kernel, initramfs] = ["HdrS", "070701"].map(|mark| memmem::rfind(&whole, mark.as_bytes()));
-    let [section, header] = [".linux", "PE\0\0"].map(|mark| memmem::find(&whole, mark.as_bytes()));
+    let section = memmem::find(&whole, b".linux");
+    // objcopy can leave a dead copy of the PE header before the one that this offset names.
+    let header = Some(whole[0x3c].into());
     for at in [kernel, initramfs, section, header] {
         let mut bytes = whole.clone();
         bytes[at.unwrap()] = b'?';
@@ -169,7 +171,7 @@ fn an_image_that_is_cut_short_or_damaged_never_passes() {
     }
     for (index, bytes) in damaged.iter().enumerate() {
         let run = wanting_quiet(root.write(&uki_path(KERNEL), bytes));
-        assert!(matches!(run.code, 1 | 3), "{index}");
+        assert!(matches!(run.code, 1 | 3), "{index}: {}", run.stdout);
     }
     wanting_quiet(root.write(&uki_path(KERNEL), &whole[..whole.len() / 2])).says("cut short");
 }
